@@ -1,0 +1,1 @@
+"""Validate, compare, time and gate exported vision models."""

@@ -1,0 +1,1 @@
+"""Types, options and errors that every other part shares."""
