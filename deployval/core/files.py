@@ -1,0 +1,193 @@
+"""The one place where users' text, YAML and JSON files are read."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import stat
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from deployval.core.errors import DeployvalError
+
+MAX_JSON_BYTES = 2 * 1024**3
+MAX_TEXT_BYTES = 256 * 1024**2
+MAX_YAML_BYTES = 4 * 1024**2
+MAX_YAML_DEPTH = 64
+MAX_YAML_VALUES = 500_000  # with every alias expanded
+
+_TAG = "tag:yaml.org,2002:"
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def read_limited(path: str | Path, error: type[DeployvalError], limit: int) -> bytes:
+    """The bytes of a regular file, refused unread if there are more than `limit`."""
+    path = Path(path)
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise error(f"{path} is a folder or a device, where a file was expected.")
+        if status.st_size > limit:
+            raise error(
+                f"{path} holds {status.st_size / 1024**2:,.1f} MB; "
+                f"the limit for such a file is {limit / 1024**2:,.0f} MB."
+            )
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise error(f"{path} does not exist.") from None
+    except OSError as failure:
+        raise error(f"{path} cannot be read: {failure.strerror}.") from None
+    except ValueError:
+        raise error(f"{str(path)!r} is not a possible file name.") from None
+
+
+def read_text(path: str | Path, error: type[DeployvalError], limit: int = MAX_TEXT_BYTES) -> str:
+    return _decoded(read_limited(path, error, limit), path, error)
+
+
+def read_yaml(
+    path: str | Path, error: type[DeployvalError], *, scalars_as_text: bool = False
+) -> Any:
+    """Plain values as YAML 1.2 reads them: `no` is text and `1e-3` a number. Empty is None.
+
+    With `scalars_as_text`, numbers and true and false keep their spelling too, as in "007".
+    """
+    text = read_text(path, error, MAX_YAML_BYTES)
+    try:
+        _check_yaml_limits(text)
+        return yaml.load(text, _TextLoader if scalars_as_text else _ValueLoader)
+    except yaml.MarkedYAMLError as failure:
+        raise error(_describe_yaml_failure(path, text, failure)) from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as failure:
+        # Besides YAMLError, PyYAML lets the errors of explicit tags through, as for `!!int x`.
+        raise error(f"{path} is not valid YAML: {str(failure).splitlines()[0]}.") from None
+
+
+def read_json(
+    path: str | Path, error: type[DeployvalError], type: Any = Any, *, strict: bool = True
+) -> Any:
+    """Decode as `type`. Without `strict`, "3" and 3.0 pass where an int is expected."""
+    content = read_limited(path, error, MAX_JSON_BYTES)
+    start = len(codecs.BOM_UTF8) if content.startswith(codecs.BOM_UTF8) else 0
+    try:
+        return msgspec.json.decode(memoryview(content)[start:], type=type, strict=strict)
+    except msgspec.ValidationError as failure:
+        raise error(f"{path} does not have the expected layout: {failure}.") from None
+    except RecursionError:
+        raise error(f"{path} is nested too deeply to be read.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as failure:
+        _decoded(content, path, error)
+        raise error(_describe_json_failure(path, content, start, str(failure))) from None
+
+
+def _decoded(content: bytes, path: str | Path, error: type[DeployvalError]) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as failure:
+        line = content.count(b"\n", 0, failure.start) + 1
+        raise error(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _describe_json_failure(path: str | Path, content: bytes, start: int, reason: str) -> str:
+    if not content[start:].strip():
+        return f"{path} is empty, where JSON was expected."
+    place = re.search(r" \(byte (\d+)\)", reason)
+    offset = start + int(place[1]) if place else len(content)
+    line = content.count(b"\n", 0, offset) + 1
+    if not place:
+        return f"{path}, line {line}: the JSON stops before its end. Copy or export it again."
+    if re.search(rb"NaN|Infinity", content[max(offset - 1, 0) : offset + 9]):
+        return f"{path}, line {line}: NaN or Infinity stands where a finite number is needed."
+    reason = reason.replace(place[0], "").removeprefix("JSON is malformed: ")
+    near = content[max(offset - 20, start) : offset + 20].decode("utf-8", "replace")
+    return f"{path}, line {line}: not valid JSON ({reason}), near {' '.join(near.split())!r}."
+
+
+def _describe_yaml_failure(path: str | Path, text: str, failure: yaml.MarkedYAMLError) -> str:
+    line = failure.problem_mark.line + 1 if failure.problem_mark else 1
+    message = f"{path}, line {line}: cannot be read as YAML: {failure.problem}"
+    if failure.context and failure.context_mark:
+        message += f" ({failure.context} on line {failure.context_mark.line + 1})"
+    if "\t" in "".join(text.splitlines()[line - 1 : line]):
+        return f"{message}. Use spaces, not tabs."
+    if "escape" in str(failure.problem) or "hex" in str(failure.problem):
+        return f"{message}. Put a path with backslashes in single quotes."
+    return f"{message}."
+
+
+def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def _check_yaml_limits(text: str) -> None:
+    """Count on the flat stream of events, before anything is built or recursed into."""
+    total = 0
+    unclosed: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in yaml.parse(text, _SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, total))
+            anchored[event.anchor] = MAX_YAML_VALUES + 1  # an alias inside itself never ends
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            anchored[anchor] = total - before
+        elif isinstance(event, yaml.AliasEvent):
+            total += anchored.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            # Long texts weigh more, since every alias repeats them.
+            anchored[event.anchor] = 1 + len(event.value) // 64
+            total += anchored[event.anchor]
+        if len(unclosed) > MAX_YAML_DEPTH:
+            raise _refusal(f"it is nested past the limit of {MAX_YAML_DEPTH}", event.start_mark)
+        if total > MAX_YAML_VALUES:
+            problem = f"with aliases expanded it passes the limit of {MAX_YAML_VALUES:,} values"
+            raise _refusal(problem, event.start_mark)
+
+
+class _TextLoader(_SafeLoader):
+    yaml_implicit_resolvers: dict[str, Any] = {}  # noqa: RUF012 (PyYAML's own table)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        # PyYAML calls this again on a mapping that it has already merged others into.
+        if not hasattr(node, "keys_checked"):
+            node.keys_checked = True  # type: ignore[attr-defined]
+            _refuse_repeated_keys(node)
+        super().flatten_mapping(node)
+
+
+def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+    lines: dict[str, int] = {}
+    for key, _ in node.value:
+        if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
+            if key.value in lines:
+                problem = f"{key.value!r} is given twice, first on line {lines[key.value]}"
+                raise _refusal(problem, key.start_mark)
+            lines[key.value] = key.start_mark.line + 1
+
+
+def _resolve(loader: Any, tag: str, pattern: str, first: list[str]) -> None:
+    loader.add_implicit_resolver(_TAG + tag, re.compile(f"(?:{pattern})$"), first)
+
+
+_resolve(_TextLoader, "null", "~|null|Null|NULL|", [*"~nN", ""])
+_resolve(_TextLoader, "merge", "<<", ["<"])
+_TextLoader.add_constructor(_TAG + "python/tuple", _SafeLoader.construct_yaml_seq)
+
+
+class _ValueLoader(_TextLoader):
+    pass
+
+
+_resolve(_ValueLoader, "bool", "true|True|TRUE|false|False|FALSE", [*"tTfF"])
+_resolve(_ValueLoader, "int", "[-+]?[0-9]+", [*"-+0123456789"])
+_resolve(
+    _ValueLoader,
+    "float",
+    r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    [*"-+0123456789."],
+)
+_ValueLoader.add_constructor(_TAG + "int", lambda _, node: int(node.value))  # 010 is not octal

@@ -1,0 +1,210 @@
+"""A dataset YAML: its root, its splits and its class names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from deployval.core.errors import DatasetError, abridged
+from deployval.core.files import read_text, read_yaml
+from deployval.datasets import paths
+from deployval.datasets.dataset import DatasetRequest
+
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class DatasetConfig:
+    file: Path
+    values: Mapping[str, Any]  # keys in lower case; every scalar is text or None
+    roots: tuple[Path, ...]  # what its paths may be relative to, likeliest first
+
+    def locate(self, value: Any, key: str) -> Path:
+        """The existing file or folder that `value`, found under `key`, names."""
+        return paths.first_existing(self.places(value, key), f"`{key}: {value}` of {self.file}")
+
+    def places(self, value: Any, key: str) -> list[Path]:
+        if not isinstance(value, str):
+            raise DatasetError(f"{self.file}: `{key}` is {value!r:.80}; expected a path.")
+        given = paths.user_path(value)
+        # Roboflow writes ../valid/images for a folder that lies beside the YAML. The literal
+        # reading comes second, since it could reach into another export unpacked one level up.
+        spellings = [Path(*given.parts[1:]), given] if given.parts[:1] == ("..",) else [given]
+        if "roboflow" not in self.values:
+            spellings.reverse()
+        return [paths.absolute(root / spelling) for root in self.roots for spelling in spellings]
+
+    def for_split(self, key: str, split: str) -> Any:
+        """The value of a key that is given once or for each split; None if it is absent."""
+        value = self.values.get(key)
+        return _split_value(value, split) if isinstance(value, dict) else value
+
+    def split_sources(self, split: str) -> list[Path]:
+        """The folders and list files of a split."""
+        value = _split_value(self.values, split)
+        if not value:
+            keys = abridged(key for key, held in self.values.items() if held)
+            raise DatasetError(f"{self.file} has no `{split}` split. Its keys are: {keys}.")
+        return [self.locate(item, split) for item in (value if type(value) is list else [value])]
+
+    def split_images(self, request: DatasetRequest) -> list[Path]:
+        """The sorted images of a split. A list file may name some that do not exist."""
+        given = paths.given_images(request)
+        sources = [given] if given else self.split_sources(request.split)
+        return list_images(sources, self.roots)
+
+    def number(self, key: str, default: float) -> float:
+        value = self.values.get(key)
+        return default if value is None else self._parse_number(value, key)
+
+    def numbers(self, key: str) -> list[float] | None:
+        value = self.values.get(key)
+        if value is None:
+            return None
+        if isinstance(value, str):  # such as "17, 3" or "(17, 3)"
+            value = value.strip("()[]").replace(",", " ").split()
+        if not isinstance(value, list):
+            raise DatasetError(f"{self.file}: `{key}` is not a list of numbers.")
+        return [self._parse_number(item, key) for item in value]
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = str(self.values.get(key) or default).lower()
+        if value not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+            raise DatasetError(f"{self.file}: `{key}` is {value!r:.80}; expected true or false.")
+        return value in ("true", "yes", "on", "1")
+
+    def names(self) -> tuple[str, ...]:
+        """By class id; numbers as text if there is only `nc`; empty if there is neither."""
+        listed, count = self.values.get("names"), self.number("nc", -1)
+        if count != -1 and not (0 <= count <= MAX_CLASSES and count == int(count)):
+            raise DatasetError(f"{self.file}: `nc` is {count:g}; expected 1 to {MAX_CLASSES:,}.")
+        if not listed:
+            return tuple(str(index) for index in range(int(count)))
+        names = self._listed_names(listed)
+        if count not in (-1, len(names)):
+            raise DatasetError(
+                f"{self.file}: `nc` is {count:g}, but `names` holds {len(names)} "
+                f"({abridged(names)}). Correct one of them."
+            )
+        return names
+
+    def _listed_names(self, listed: Any) -> tuple[str, ...]:
+        if isinstance(listed, str):
+            if listed.lower().endswith((".txt", ".names")):
+                return read_names(self.locate(listed, "names"))
+            raise DatasetError(
+                f"{self.file}: `names` is the text {listed!r:.80}; expected a list such as "
+                "[cat, dog], or lines such as `0: cat` with a space after the colon."
+            )
+        if isinstance(listed, list) and all(isinstance(item, dict) for item in listed):
+            listed = [pair for item in listed for pair in item.items()]  # - 0: cat
+            listed = self._in_id_order(listed)
+        elif isinstance(listed, dict):
+            listed = self._in_id_order(list(listed.items()))
+        for index, name in enumerate(listed):
+            if not isinstance(name, str | None):
+                raise DatasetError(f"{self.file}: class {index} is {name!r:.80}; expected a name.")
+        return tuple("null" if name is None else name.strip() for name in listed)
+
+    def _in_id_order(self, pairs: list[tuple[Any, Any]]) -> list[Any]:
+        by_id = {self._parse_number(key, "names"): name for key, name in pairs}
+        absent = [index for index in range(len(pairs)) if index not in by_id]
+        if absent:
+            raise DatasetError(
+                f"{self.file}: the {len(pairs)} ids in `names` must run from 0 to "
+                f"{len(pairs) - 1}, but these are missing: {abridged(absent)}."
+            )
+        return [by_id[index] for index in range(len(pairs))]
+
+    def _parse_number(self, value: Any, key: str) -> float:
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            number = float("nan")
+        if number - number != 0:
+            raise DatasetError(f"{self.file}: `{key}` holds {value!r:.80}; expected a number.")
+        return number
+
+
+def read_config(file: Path) -> DatasetConfig:
+    document = read_yaml(file, DatasetError, scalars_as_text=True)
+    if not isinstance(document, dict):
+        raise DatasetError(
+            f"{file} is not a dataset YAML: expected keys such as `val` and `names`."
+        )
+    values = {str(key).strip().lower(): value for key, value in document.items()}
+    if len(values) < len(document):
+        raise DatasetError(f"{file} gives a key twice, in different letter case. Keep one.")
+    folder, stated = file.parent, values.get("path")
+    if not stated:
+        return DatasetConfig(file, values, (folder,))
+    if not isinstance(stated, str):
+        raise DatasetError(f"{file}: `path` is {stated!r:.80}; expected a folder.")
+    root = paths.user_path(stated)
+    roots = [paths.absolute(base / root) for base in (folder, Path(), paths.datasets_folder())]
+    # A YAML that lies in its dataset often names that folder, or where it was on another machine.
+    if folder.name == root.name and not root.is_absolute():
+        roots.insert(1, folder)
+    elif not any(map(os.path.isdir, roots)):
+        roots.append(folder)
+    return DatasetConfig(file, values, tuple(dict.fromkeys(roots)))
+
+
+def find_config(source: Path) -> DatasetConfig | None:
+    """The YAML that `source` is, or the dataset YAML that the folder `source` holds."""
+    if not source.is_dir():
+        return read_config(source) if source.suffix.lower() in paths.YAML_SUFFIXES else None
+    stems = ("data", "dataset", source.name)
+    file = paths.child(source, *(stem + end for stem in stems for end in paths.YAML_SUFFIXES))
+    if file:
+        return read_config(file)
+    files = [f for f in paths.children(source) if f.suffix.lower() in paths.YAML_SUFFIXES]
+    configs = [read_config(f) for f in files if "names" in read_text(f, DatasetError)]
+    configs = [config for config in configs if "names" in config.values]
+    if len(configs) > 1:
+        listing = abridged(config.file.name for config in configs)
+        raise DatasetError(f"{source} holds several dataset YAMLs ({listing}). Pass one of them.")
+    return configs[0] if configs else None
+
+
+def read_names(file: Path) -> tuple[str, ...]:
+    """A class name a line, as in classes.txt."""
+    return tuple(filter(None, map(str.strip, read_text(file, DatasetError).splitlines())))
+
+
+def list_images(sources: list[Path], roots: tuple[Path, ...] = ()) -> list[Path]:
+    """The images in folders and list files, each once, sorted as text."""
+    images: dict[str, Path] = {}
+    for source in sources:
+        if source.is_dir():
+            found = paths.list_files(source)
+        elif source.suffix.lower() in paths.IMAGE_SUFFIXES:
+            found = [source]
+        else:
+            found = _listed_images(source, roots)
+        if not found:
+            raise DatasetError(f"There are no images in {source}.")
+        images.update((str(image), image) for image in found)
+    return [images[name] for name in sorted(images)]
+
+
+def _listed_images(listing: Path, roots: tuple[Path, ...]) -> list[Path]:
+    lines = [line.strip().strip('"') for line in read_text(listing, DatasetError).splitlines()]
+    bases = list(dict.fromkeys([listing.parent, *roots, Path.cwd()]))
+    finder = paths.FileFinder()
+    images = []
+    for line in lines:
+        if line and not line.startswith("#"):
+            given = paths.user_path(line)
+            places = [os.path.normpath(base / given) for base in bases]
+            if given.parts[:1] == ("data",):  # CVAT and Darknet write from one level above
+                places.append(os.path.normpath(listing.parent.joinpath(*given.parts[1:])))
+            images.append(Path(next(filter(None, map(finder.find, places)), places[0])))
+    return images
+
+
+def _split_value(values: Mapping[str, Any], split: str) -> Any:
+    return next(filter(None, map(values.get, paths.split_spellings(split))), None)
