@@ -1,3 +1,5 @@
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -26,3 +28,16 @@ def plugin_library(monkeypatch):
     loader = SimpleNamespace(CDLL=lambda *_: SimpleNamespace(getCreators=None), RTLD_GLOBAL=0)
     monkeypatch.setattr(library, "ctypes", loader)
     return "libmystery.so"
+
+
+@pytest.fixture(scope="session")
+def side_install():
+    """NVIDIA's packages share module names, so each has its own folder in the environment."""
+
+    def folder(name):
+        path = Path(sys.prefix, name)
+        if not path.is_dir():
+            pytest.skip(f"{name} is not installed in {sys.prefix} (see docs/tensorrt.md)")
+        return path
+
+    return folder

@@ -150,3 +150,10 @@ def test_closing_frees_everything_and_ends_the_engine(machine):
     assert not machine.contexts
     with pytest.raises(EngineError, match="closed"):
         engine.infer({"images": images(1)})
+
+
+def test_an_engine_that_is_dropped_unclosed_frees_its_memory(machine):
+    opened(convolution())
+    gc.collect()
+
+    assert machine.count("cudaMalloc") == machine.count("cudaFree") == 2

@@ -66,9 +66,8 @@ def cache_name(
 
 
 def serialized_plan(library: Library, path: Path, build: Build) -> memoryview:
-    *wider, narrowest = build.profiles
     builder = _new_builder(library)
-    for profile in (*wider, narrowest):
+    for profile in build.profiles:
         network, parser = _parsed(library, builder, path, build)
         config = _config(library, builder, build)
         _add_profile(library, builder, network, config, profile)
@@ -78,6 +77,8 @@ def serialized_plan(library: Library, path: Path, build: Build) -> memoryview:
         if plan is not None:
             break
     action = f"build a plan from {path.name} for {describe(profile)}"
+    if any(shapes.smallest != shapes.largest for shapes in profile.values()):
+        action += " (if the export works only at a batch of 1, set batch=1)"
     return memoryview(library.check(plan, action))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import queue
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -29,6 +30,8 @@ class TensorRTEngine:
         for lane in lanes:
             self._idle.put(lane)
         self._closed = False
+        # CUDA's memory is raw addresses, which dropping the engine would not free.
+        weakref.finalize(self, cleanup.close).atexit = False
 
     def infer(self, feed: Arrays) -> dict[str, NDArray[Any]]:
         with self._lane() as lane:

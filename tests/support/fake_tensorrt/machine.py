@@ -11,7 +11,7 @@ import numpy as np
 PLANTED = "a planted failure"
 JUNK = 0xCD
 # What may still be called once something has failed.
-CLEANUP = ("Destroy", "Free", "Synchronize", "EndCapture")
+CLEANUP = ("Destroy", "Free", "Synchronize", "EndCapture", "SetDevice")
 
 
 @dataclass(eq=False)

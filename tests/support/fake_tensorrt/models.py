@@ -108,12 +108,11 @@ def unknown_operator():
     return model
 
 
-def top_k_of_pixels(k):
-    """Valid only on images of at least `k` values."""
-    node = helper.make_node
+def traced_at(side):
+    """Valid only on images of `side` by `side`, though it declares any."""
     return model_of(
-        [node("Flatten", ["images"], ["flat"]), node("TopK", ["flat", "k"], ["best", "where"])],
+        [helper.make_node("Add", ["images", "grid"], ["out"])],
         [("images", FLOAT, ("n", 3, "h", "w"))],
-        [("best", FLOAT, ("n", k))],
-        {"k": np.array([k])},
+        [("out", FLOAT, ("n", 3, side, side))],
+        {"grid": np.ones((1, 1, side, side), np.float32)},
     )
