@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from deployval_engines import nvidia
 from deployval_engines.errors import EngineError, MissingPackageError
+from tests.support.fake_tensorrt import running
 from tests.support.fake_tensorrt.models import convolution, convolved, images
 from tests.support.fake_tensorrt.opening import info_of, opened, plan_file
 
@@ -82,6 +83,20 @@ def test_a_plan_that_was_cut_short_is_refused(machine):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(EngineError, match="cut short"):
         opened(path)
+
+
+@pytest.mark.parametrize(
+    ("logged", "message"),
+    [
+        ("Error Code 1: Cuda Runtime (out of memory)", "does not fit in the free memory"),
+        ("Error Code 1: Cuda Runtime (cudaError 35)", "CUDA failed"),
+        ("Platform specific tag mismatch detected", "another operating system"),
+    ],
+)
+def test_a_fault_of_the_machine_is_not_blamed_on_the_file(machine, monkeypatch, logged, message):
+    monkeypatch.setattr(running.Runtime, "deserialize_cuda_engine", lambda *_: machine.log(logged))
+    with pytest.raises(EngineError, match=message):
+        opened(plan_file())
 
 
 def test_trust_allows_a_plan_with_host_code(machine):

@@ -106,7 +106,7 @@ def test_a_real_refusal_becomes_an_error_with_its_reason(model, message):
 
 def test_a_real_runtime_that_refuses_a_file_gives_an_error():
     Path("junk.plan").write_bytes(np.random.default_rng(0).bytes(4096))
-    with pytest.raises(EngineError, match=r"junk\.plan .*TensorRT said: .+"):
+    with pytest.raises(EngineError, match=r"junk\.plan is not a plan.*TensorRT said: .+"):
         opened(Path("junk.plan"))
 
 

@@ -39,6 +39,8 @@ _CAUSES = (
         "holds code that would run on the host. If you trust its source, set trust=True.",
     ),
     (("plugin",), "needs a plugin that is not loaded. Name its library in plugins."),
+    (("out of memory", "outofmemory"), "does not fit in the free memory of {gpu}."),
+    (("cuda runtime",), "cannot be loaded, because CUDA failed on {gpu}. Check the driver."),
 )
 
 
