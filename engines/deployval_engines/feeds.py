@@ -37,3 +37,13 @@ def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
     return len(shape) == len(wanted) and all(
         want in (None, side) for side, want in zip(shape, wanted, strict=True)
     )
+
+
+def check_signature(model: str, specs: Sequence[TensorSpec]) -> None:
+    """Refuse inputs and outputs that are not arrays of a NumPy type."""
+    for spec in specs:
+        if spec.dtype not in np.sctypeDict:
+            raise EngineError(
+                f"{spec.name} of {model} is not a tensor of a NumPy type (found: {spec.dtype}). "
+                "Export the model with plain float32 or float16 inputs and outputs."
+            )

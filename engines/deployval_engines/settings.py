@@ -50,3 +50,8 @@ def refuse(settings: EngineSettings, engine: str, *fields: str) -> None:
             raise EngineError(
                 f"{engine} has no use for {name}={value!r}. Leave it out, or pick another engine."
             )
+
+
+def half_precision(settings: EngineSettings) -> str:
+    """What `half=True` asks for."""
+    return "bf16" if settings.amp_dtype == "bfloat16" else "fp16"

@@ -1,0 +1,34 @@
+"""Lend each concurrent call a state of its own: buffers, a request or a module."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+from deployval_engines.errors import EngineError
+
+State = TypeVar("State")
+
+
+class Streams(Generic[State]):
+    def __init__(self, states: Iterable[State]) -> None:
+        self._idle: queue.SimpleQueue[State] | None = queue.SimpleQueue()
+        for state in states:
+            self._idle.put(state)
+
+    @contextmanager
+    def borrow(self) -> Iterator[State]:
+        """Waits while all are in use."""
+        idle = self._idle
+        if idle is None:
+            raise EngineError("This engine is closed. Open the model again.")
+        state = idle.get()
+        try:
+            yield state
+        finally:
+            idle.put(state)
+
+    def close(self) -> None:
+        self._idle = None
