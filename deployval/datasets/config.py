@@ -42,6 +42,9 @@ class DatasetConfig:
         value = self.values.get(key)
         return _split_value(value, split) if isinstance(value, dict) else value
 
+    def has_split(self, split: str) -> bool:
+        return bool(_split_value(self.values, split))
+
     def split_sources(self, split: str) -> list[Path]:
         """The folders and list files of a split."""
         value = _split_value(self.values, split)

@@ -17,12 +17,23 @@ _IMAGE_FORMATS = (
 IMAGE_SUFFIXES = frozenset(f".{name}" for name in _IMAGE_FORMATS.split())
 YAML_SUFFIXES = (".yaml", ".yml")
 
-_SPLIT_SPELLINGS = {"val": ("val", "valid", "validation")}
+SPLIT_WORDS = {"val": "val", "valid": "val", "validation": "val", "test": "test", "train": "train"}
+
 _CLUTTER = frozenset({"__MACOSX", "@eaDir"})
 
 
 def split_spellings(split: str) -> tuple[str, ...]:
-    return _SPLIT_SPELLINGS.get(split, (split,))
+    return tuple(word for word, meant in SPLIT_WORDS.items() if meant == split)
+
+
+def split_folder(root: Path, split: str) -> Path | None:
+    """The split's folder in `root`; None if `root` is not divided into splits."""
+    folders = [item for item in children(root) if item.name.lower() in SPLIT_WORDS]
+    found = child(root, *split_spellings(split))
+    if folders and not found:
+        held = ", ".join(folder.name for folder in folders)
+        raise DatasetError(f"{root} has no `{split}` folder, only {held}. Choose one with --split.")
+    return found
 
 
 def datasets_folder() -> Path:
@@ -157,12 +168,16 @@ class FileFinder:
         return real.rstrip(os.sep), frozenset(names), by_folded
 
 
+def common_folder(files: Sequence[Path]) -> Path:
+    folders = {str(file).rpartition(os.sep)[0] or os.sep for file in files}
+    return Path(os.path.commonpath(list(folders)))
+
+
 def numbered_entries(images: Sequence[Path]) -> tuple[Path, list[ImageEntry]]:
     """The folder that holds all `images`, and entries whose ids are their places in the list."""
-    folders = {str(image).rpartition(os.sep)[0] or os.sep for image in images}
-    root = os.path.commonpath(list(folders))
-    skip = len(root.rstrip(os.sep)) + 1
-    return Path(root), [
+    root = common_folder(images)
+    skip = len(str(root).rstrip(os.sep)) + 1
+    return root, [
         ImageEntry(index, str(image)[skip:].replace(os.sep, "/"), image)
         for index, image in enumerate(images)
     ]

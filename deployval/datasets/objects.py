@@ -1,0 +1,137 @@
+"""Datasets of labeled objects: telling from what `data` names which format to read."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from deployval.core.errors import DatasetError, abridged
+from deployval.datasets import coco, paths, voc, yolo
+from deployval.datasets.coco import CocoSource
+from deployval.datasets.columns import NoLabelsError
+from deployval.datasets.config import DatasetConfig, find_config, list_images
+from deployval.datasets.dataset import Dataset, DatasetRequest
+from deployval.datasets.unlabeled import read_unlabeled
+
+
+def read(request: DatasetRequest) -> Dataset:
+    source = paths.find_data(request.data)
+    config = find_config(source)
+    try:
+        if stated := request.options.get("keypoints_json"):
+            return _read_keypoints_file(stated, source, config, request)
+        if config:
+            return _read_configured(config, request)
+        if source.suffix.lower() == ".json" and not source.is_dir():
+            return coco.read_coco(CocoSource(source), request)
+        return _read_folder(source, request)
+    except NoLabelsError:
+        if not request.allow_unlabeled or source.suffix.lower() == ".json":
+            raise
+        images = config.split_images(request) if config else _loose_images(source, request)
+        return read_unlabeled(source, images)
+
+
+def _read_keypoints_file(
+    stated: str | Path, source: Path, config: DatasetConfig | None, request: DatasetRequest
+) -> Dataset:
+    root = source if source.is_dir() else source.parent
+    given = paths.user_path(stated)
+    places = [given, root / given, root / "annotations" / given]
+    file = paths.first_existing(places, f"keypoints_json={stated}")
+    if config:
+        return _read_configured_coco(file, config, request)
+    is_image_folder = any(f.suffix.lower() in paths.IMAGE_SUFFIXES for f in paths.children(source))
+    near = [*coco.folders_near(file, request), *coco.folders_near(root / file.name, request)]
+    return coco.read_coco(CocoSource(file, [source] if is_image_folder else near), request)
+
+
+def _read_configured(config: DatasetConfig, request: DatasetRequest) -> Dataset:
+    if stated := config.for_split("annotations", request.split):
+        return _read_configured_coco(config.locate(stated, "annotations"), config, request)
+    stock = next(filter(None, (coco.stock_annotations(r, request) for r in config.roots)), None)
+    try:
+        images = config.split_images(request)
+    except DatasetError:
+        if not stock or not config.has_split(request.split):
+            raise
+        # COCO's usual YAML names a list file that comes only with the YOLO labels.
+        return _with_yaml_traits(
+            coco.read_coco(_coco_source(stock, config, request), request), config
+        )
+    if stock:  # it has the crowds, areas and ids that YOLO rows lose
+        with contextlib.suppress(coco.UnlistedImagesError):
+            source = _coco_source(stock, config, request, images)
+            return _with_yaml_traits(coco.read_coco(source, request), config)
+    return yolo.read_yolo(config.file, images, config, request)
+
+
+def _read_configured_coco(file: Path, config: DatasetConfig, request: DatasetRequest) -> Dataset:
+    source = _coco_source(file, config, request)
+    if config.has_split(request.split) and request.images is None and request.needs_images:
+        places = config.split_sources(request.split)
+        if len(places) == 1 and places[0].is_dir():
+            source = replace(source, image_folders=places)
+        else:
+            source = _coco_source(file, config, request, config.split_images(request))
+    return _with_yaml_traits(coco.read_coco(source, request), config)
+
+
+def _coco_source(
+    file: Path, config: DatasetConfig, request: DatasetRequest, only: Sequence[Path] | None = None
+) -> CocoSource:
+    names = config.names() if config.values.get("names") and request.task != "pose" else ()
+    if only is None:
+        return CocoSource(file, names=names)
+    shared = paths.common_folder(only)
+    return CocoSource(file, [shared, *shared.parents[:3]], names, only)
+
+
+def _with_yaml_traits(dataset: Dataset, config: DatasetConfig) -> Dataset:
+    if "keypoint_count" not in dataset.traits:
+        return dataset
+    traits = yolo.pose_traits(config, dataset.traits["keypoint_count"])
+    return replace(dataset, traits={**dataset.traits, **traits})
+
+
+def _read_folder(source: Path, request: DatasetRequest) -> Dataset:
+    """A folder without a YAML, a list file, or one image."""
+    if source.is_dir():
+        if file := coco.find_annotations(source, request):
+            return coco.read_coco(CocoSource(file), request)
+        if layout := voc.find_layout(source, request):
+            return voc.read_voc(layout, request)
+    elif source.suffix.lower() not in (".txt", *paths.IMAGE_SUFFIXES):
+        raise DatasetError(
+            f"{source} is not a dataset that can be read. Pass a dataset YAML, a COCO JSON, "
+            "or the dataset's folder, unpacked."
+        )
+    images = _loose_images(source, request)
+    if request.allow_unlabeled and not paths.child(source, "labels", "classes.txt"):
+        return read_unlabeled(source, images)
+    # One split of a dataset has its class names in the YAML above it.
+    above = (paths.child(folder, "data.yaml", "dataset.yaml") for folder in source.parents[:2])
+    file = next(filter(None, above), None)
+    return yolo.read_yolo(source, images, find_config(file) if file else None, request)
+
+
+def _loose_images(source: Path, request: DatasetRequest) -> list[Path]:
+    if given := paths.given_images(request):
+        return list_images([given])
+    if not source.is_dir():
+        return list_images([source])
+    folder = paths.child(source, "images", "JPEGImages")
+    split = paths.split_folder(folder or source, request.split)
+    if split and not folder:
+        folder = paths.child(split, "images")
+        split = None if folder else split
+    chosen = split or folder or source
+    if not paths.list_files(chosen):
+        raise DatasetError(
+            f"{source} is not a dataset: it holds no dataset YAML, COCO JSON, VOC XML or images "
+            f"for the split {request.split}. It holds: "
+            f"{abridged(item.name for item in paths.children(source)) or 'nothing'}."
+        )
+    return list_images([chosen])
