@@ -33,7 +33,7 @@ def read(request: DatasetRequest) -> Dataset:
     below = [image.parts[len(folder.parts) :] for image in images] if folder.is_dir() else []
     owners = [parts[0] if len(parts) > 1 else None for parts in below]
     if not any(owners) or set(owners) == {"images"} or set(owners) <= {None, *paths.SPLIT_WORDS}:
-        if request.allow_unlabeled:
+        if request.allow_unlabeled and not config:
             return read_unlabeled(source, images)
         raise NoLabelsError(
             f"{folder} has no class folders. A classifier's labels are the names of the folders "

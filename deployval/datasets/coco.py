@@ -69,13 +69,10 @@ def find_annotations(root: Path, request: DatasetRequest) -> Path | None:
 
 def _looks_like_coco(file: Path) -> bool:
     """Tells it from the other JSON files in a folder, such as one for each image."""
-    try:
-        with file.open("rb") as stream:
-            start = stream.read(4096)
-    except OSError:
-        return False
     keys = rb'"(images|annotations|categories|licenses)"\s*:\s*\['
-    return file.name.lower().startswith("instances") or bool(re.search(keys, start))
+    return file.name.lower().startswith("instances") or bool(
+        re.search(keys, paths.first_bytes(file))
+    )
 
 
 def _split_of(file: Path) -> str | None:

@@ -43,21 +43,39 @@ class DatasetConfig:
         return _split_value(value, split) if isinstance(value, dict) else value
 
     def has_split(self, split: str) -> bool:
-        return bool(_split_value(self.values, split))
+        return bool(self.split_values(split))
+
+    def split_values(self, split: str) -> list[Any]:
+        value = _split_value(self.values, split) or []
+        return value if isinstance(value, list) else [value]
+
+    def split_places(self, split: str) -> list[Path]:
+        """Everywhere that the split could be, whether it is there or not."""
+        return [place for value in self.split_values(split) for place in self.places(value, split)]
 
     def split_sources(self, split: str) -> list[Path]:
         """The folders and list files of a split."""
-        value = _split_value(self.values, split)
-        if not value:
+        if not self.has_split(split):
             keys = abridged(key for key, held in self.values.items() if held)
             raise DatasetError(f"{self.file} has no `{split}` split. Its keys are: {keys}.")
-        return [self.locate(item, split) for item in (value if type(value) is list else [value])]
+        return [self.locate(value, split) for value in self.split_values(split)]
 
     def split_images(self, request: DatasetRequest) -> list[Path]:
         """The sorted images of a split. A list file may name some that do not exist."""
-        given = paths.given_images(request)
-        sources = [given] if given else self.split_sources(request.split)
-        return list_images(sources, self.roots)
+        return [image for image, _ in self.relocated_images(request)]
+
+    def relocated_images(self, request: DatasetRequest) -> list[tuple[Path, Path]]:
+        """Where each image is, and where the YAML has it. They differ under the `images` option."""
+        given, places = paths.given_images(request), self.split_places(request.split)
+        if not given or any(map(is_listing, places)):
+            stated = list_images(self.split_sources(request.split), self.roots)
+            if not given:
+                return [(image, image) for image in stated]
+            shared = paths.common_folder(stated)
+            return [(given / image.relative_to(shared), image) for image in stated]
+        likely = (p for p in places if (paths.swap_component(p, "images", "labels") or p).is_dir())
+        folder = next(likely, given)
+        return [(image, folder / image.relative_to(given)) for image in list_images([given])]
 
     def number(self, key: str, default: float) -> float:
         value = self.values.get(key)
@@ -166,11 +184,15 @@ def find_config(source: Path) -> DatasetConfig | None:
         return read_config(file)
     files = [f for f in paths.children(source) if f.suffix.lower() in paths.YAML_SUFFIXES]
     configs = [read_config(f) for f in files if "names" in read_text(f, DatasetError)]
-    configs = [config for config in configs if "names" in config.values]
+    configs = [config for config in configs if any(map(config.has_split, ("val", "test", "train")))]
     if len(configs) > 1:
         listing = abridged(config.file.name for config in configs)
         raise DatasetError(f"{source} holds several dataset YAMLs ({listing}). Pass one of them.")
     return configs[0] if configs else None
+
+
+def is_listing(place: Path) -> bool:
+    return place.suffix.lower() == ".txt"
 
 
 def read_names(file: Path) -> tuple[str, ...]:

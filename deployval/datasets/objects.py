@@ -10,8 +10,7 @@ from pathlib import Path
 from deployval.core.errors import DatasetError, abridged
 from deployval.datasets import coco, paths, voc, yolo
 from deployval.datasets.coco import CocoSource
-from deployval.datasets.columns import NoLabelsError
-from deployval.datasets.config import DatasetConfig, find_config, list_images
+from deployval.datasets.config import DatasetConfig, find_config, is_listing, list_images
 from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.datasets.unlabeled import read_unlabeled
 
@@ -19,19 +18,13 @@ from deployval.datasets.unlabeled import read_unlabeled
 def read(request: DatasetRequest) -> Dataset:
     source = paths.find_data(request.data)
     config = find_config(source)
-    try:
-        if stated := request.options.get("keypoints_json"):
-            return _read_keypoints_file(stated, source, config, request)
-        if config:
-            return _read_configured(config, request)
-        if source.suffix.lower() == ".json" and not source.is_dir():
-            return coco.read_coco(CocoSource(source), request)
-        return _read_folder(source, request)
-    except NoLabelsError:
-        if not request.allow_unlabeled or source.suffix.lower() == ".json":
-            raise
-        images = config.split_images(request) if config else _loose_images(source, request)
-        return read_unlabeled(source, images)
+    if stated := request.options.get("keypoints_json"):
+        return _read_keypoints_file(stated, source, config, request)
+    if config:
+        return _read_configured(config, request)
+    if source.suffix.lower() == ".json" and not source.is_dir():
+        return coco.read_coco(CocoSource(source), request)
+    return _read_folder(source, request)
 
 
 def _read_keypoints_file(
@@ -70,12 +63,11 @@ def _read_configured(config: DatasetConfig, request: DatasetRequest) -> Dataset:
 
 def _read_configured_coco(file: Path, config: DatasetConfig, request: DatasetRequest) -> Dataset:
     source = _coco_source(file, config, request)
-    if config.has_split(request.split) and request.images is None and request.needs_images:
-        places = config.split_sources(request.split)
-        if len(places) == 1 and places[0].is_dir():
-            source = replace(source, image_folders=places)
-        else:
-            source = _coco_source(file, config, request, config.split_images(request))
+    places = config.split_places(request.split)
+    if any(map(is_listing, places)) or len(config.split_values(request.split)) > 1:
+        source = _coco_source(file, config, request, config.split_images(request))
+    elif places:
+        source = replace(source, image_folders=places)
     return _with_yaml_traits(coco.read_coco(source, request), config)
 
 

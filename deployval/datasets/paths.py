@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -125,6 +126,15 @@ def _scan(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
+def first_bytes(file: Path) -> bytes:
+    """Enough to tell what kind of file it is; empty if it cannot be read."""
+    with contextlib.suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                return stream.read(4096)
+    return b""
+
+
 def swap_component(path: Path, old: str, new: str) -> Path | None:
     """`path` with its last component called `old`, in any letter case, replaced; else None."""
     parts = path.parts
@@ -200,4 +210,5 @@ def problem_from(failure: DatasetError, file: str | Path, index: int | None) -> 
     place, _, rest = message.partition(": ")
     if place.startswith("line ") and place[5:].isdecimal():
         return Problem(str(file), rest, int(place[5:]), index)
-    return Problem(str(file), message, index=index)
+    is_predicate = str(failure).startswith(f"{file} ")
+    return Problem(str(file), f"it {message}" if is_predicate else message, index=index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,7 +43,8 @@ def find_layout(source: Path, request: DatasetRequest) -> VocLayout | None:
     for root in filter(None, (*years, paths.child(source, *spellings), source)):
         annotations = paths.child(root, "Annotations", "xmls", "labels") or root
         annotations = paths.child(annotations, *spellings) or annotations
-        if any(file.suffix.lower() == ".xml" for file in paths.children(annotations)):
+        files = [file for file in paths.children(annotations) if file.suffix.lower() == ".xml"]
+        if any(re.search(rb"<annotation[\s>]", paths.first_bytes(file)) for file in files):
             images = paths.child(root, "JPEGImages", "images") or root
             images = paths.given_images(request) or paths.child(images, *spellings) or images
             return VocLayout(root, annotations, images)

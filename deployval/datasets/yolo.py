@@ -89,6 +89,9 @@ def read_yolo(
     source: Path, images: Sequence[Path], config: DatasetConfig | None, request: DatasetRequest
 ) -> Dataset:
     files, folders = yolo_rows.find_label_files(images)
+    if not any(files) and config and request.images is not None:  # only the pictures have moved
+        stated = dict(config.relocated_images(request))
+        files, folders = yolo_rows.find_label_files([stated.get(i, i) for i in images])
     if not any(files):
         raise NoLabelsError(
             f"None of the {len(images)} images of {source} has a label file. Expected, for "
@@ -102,6 +105,7 @@ def read_yolo(
     if request.task == "obb":
         has_area &= ~_on_one_line(rows.coordinates.values.reshape(-1, 4, 2).clip(0, 1))
     notes["rows without area, left out"] = int((~has_area).sum())
+    notes["label files without an image in this split"] = _count_unused(files, folders)
     if not has_area.any() and not problems:
         raise NoLabelsError(f"The label files in {abridged(folders, 6)} hold no object.")
     common = {"boxes": boxes[has_area], "missing_files": files.count(None), "notes": +notes}
@@ -179,6 +183,13 @@ def _names_nearby(source: Path, label_folders: Sequence[Path]) -> tuple[str, ...
         f"{source} does not name its classes. List them in a dataset YAML under `names`, "
         "or in a classes.txt beside the labels."
     )
+
+
+def _count_unused(files: Sequence[str | None], folders: Sequence[Path]) -> int:
+    held = {
+        str(f) for folder in folders for f in paths.children(folder) if f.name not in _NAME_FILES
+    }
+    return sum(file.lower().endswith(".txt") for file in held - set(files))
 
 
 def _boxes(rows: YoloRows, form: RowForm) -> Array:

@@ -58,8 +58,7 @@ class YoloRows:
     coordinates: Ragged  # shares of the image's width and height
 
     def where(self, wanted: Array) -> YoloRows:
-        columns = (column[wanted] for column in (self.images, self.lines, self.classes))
-        images, lines, classes = columns
+        images, lines, classes = self.images[wanted], self.lines[wanted], self.classes[wanted]
         return YoloRows(images, lines, classes, self.coordinates.where(wanted))
 
 
@@ -168,7 +167,8 @@ Fault = tuple[Array, Callable[[int], str]]  # the rows that have it, and its mes
 
 
 def _faults(rows: YoloRows, class_count: int, form: RowForm) -> Iterator[Fault]:
-    values, starts, counts = (getattr(rows.coordinates, n) for n in ("values", "starts", "lengths"))
+    values, starts = rows.coordinates.values, rows.coordinates.starts
+    counts = rows.coordinates.lengths
     classes, fitting = rows.classes, form.fits(counts)
     yield ~fitting, lambda row: _describe_count(int(counts[row]), form)
     yield (
