@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 import stat
 from pathlib import Path
@@ -25,9 +26,8 @@ _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 def read_limited(path: str | Path, error: type[DeployvalError], limit: int) -> bytes:
     """The bytes of a regular file, refused unread if there are more than `limit`."""
-    path = Path(path)
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116 (a Path costs more than reading a label file)
         if not stat.S_ISREG(status.st_mode):
             raise error(f"{path} is a folder or a device, where a file was expected.")
         if status.st_size > limit:
@@ -35,7 +35,8 @@ def read_limited(path: str | Path, error: type[DeployvalError], limit: int) -> b
                 f"{path} holds {status.st_size / 1024**2:,.1f} MB; "
                 f"the limit for such a file is {limit / 1024**2:,.0f} MB."
             )
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+            return stream.readall()
     except FileNotFoundError:
         raise error(f"{path} does not exist.") from None
     except OSError as failure:
@@ -111,8 +112,10 @@ def _describe_yaml_failure(path: str | Path, text: str, failure: yaml.MarkedYAML
     message = f"{path}, line {line}: cannot be read as YAML: {failure.problem}"
     if failure.context and failure.context_mark:
         message += f" ({failure.context} on line {failure.context_mark.line + 1})"
-    if "\t" in "".join(text.splitlines()[line - 1 : line]):
-        return f"{message}. Use spaces, not tabs."
+    if re.search("[\t\xa0]", "".join(text.splitlines()[max(line - 2, 0) : line])):
+        return f"{message}. Use plain spaces, not tabs or no-break spaces."
+    if text.lstrip().startswith("```"):
+        return f"{message}. Remove the ``` lines around it."
     if "escape" in str(failure.problem) or "hex" in str(failure.problem):
         return f"{message}. Put a path with backslashes in single quotes."
     return f"{message}."

@@ -17,9 +17,11 @@ from deployval.core.errors import DatasetError, abridged
 from deployval.datasets import paths
 from deployval.datasets.coco_file import Category, CocoImage, Document, read_document
 from deployval.datasets.coco_labels import read_labels
+from deployval.datasets.config import tidy_name
 from deployval.datasets.dataset import Dataset, DatasetRequest, ImageEntry, Problem
 
-_LONE_FILES = ("_annotations.coco.json", "annotations.json", "labels.json", "result.json")
+ROBOFLOW_FILE = "_annotations.coco.json"
+_LONE_FILES = (ROBOFLOW_FILE, "annotations.json", "labels.json", "result.json")
 _SAMPLE_SIZE = 200
 
 
@@ -194,7 +196,7 @@ def _classes(source: CocoSource, document: Document) -> tuple[tuple[str, ...], t
     _require_unique([category.id for category in categories], "category", source.file)
     if _starts_with_placeholder(categories) and 0 not in used:
         categories = categories[1:]
-    named = {c.id: str(c.id if c.name is None else c.name).strip() for c in categories}
+    named = {c.id: tidy_name(str(c.id if c.name in (None, "") else c.name)) for c in categories}
     if not source.names:
         return tuple(named.values()), tuple(named)
 

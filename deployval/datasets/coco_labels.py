@@ -51,7 +51,7 @@ class _Checker:
         self.sound = images != _LEFT_OUT
         self.faults: dict[int, str] = {}
 
-    def refuse(self, faulty: Array, describe: Callable[[Annotation], str]) -> None:
+    def refuse(self, faulty: Array | np.bool_, describe: Callable[[Annotation], str]) -> None:
         for row in np.flatnonzero(faulty & self.sound).tolist():
             self.faults[row] = describe(self.annotations[row])
         self.sound &= ~faulty

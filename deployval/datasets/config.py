@@ -128,7 +128,7 @@ class DatasetConfig:
         for index, name in enumerate(listed):
             if not isinstance(name, str | None):
                 raise DatasetError(f"{self.file}: class {index} is {name!r:.80}; expected a name.")
-        return tuple("null" if name is None else name.strip() for name in listed)
+        return tuple("null" if name is None else tidy_name(name) for name in listed)
 
     def _in_id_order(self, pairs: list[tuple[Any, Any]]) -> list[Any]:
         by_id = {self._parse_number(key, "names"): name for key, name in pairs}
@@ -191,13 +191,18 @@ def find_config(source: Path) -> DatasetConfig | None:
     return configs[0] if configs else None
 
 
+def tidy_name(name: str) -> str:
+    """With single plain spaces, and none around it."""
+    return " ".join(name.split())
+
+
 def is_listing(place: Path) -> bool:
     return place.suffix.lower() == ".txt"
 
 
 def read_names(file: Path) -> tuple[str, ...]:
     """A class name a line, as in classes.txt."""
-    return tuple(filter(None, map(str.strip, read_text(file, DatasetError).splitlines())))
+    return tuple(filter(None, map(tidy_name, read_text(file, DatasetError).splitlines())))
 
 
 def list_images(sources: list[Path], roots: tuple[Path, ...] = ()) -> list[Path]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,44 +45,41 @@ def _read_keypoints_file(
 def _read_configured(config: DatasetConfig, request: DatasetRequest) -> Dataset:
     if stated := config.for_split("annotations", request.split):
         return _read_configured_coco(config.locate(stated, "annotations"), config, request)
+    values = config.split_values(request.split)
+    if len(values) == 1 and str(values[0]).lower().endswith(".json"):
+        return _read_coco(config.locate(values[0], request.split), config, request)
     stock = next(filter(None, (coco.stock_annotations(r, request) for r in config.roots)), None)
-    try:
-        images = config.split_images(request)
-    except DatasetError:
-        if not stock or not config.has_split(request.split):
-            raise
+    if stock and values and not any(map(os.path.exists, config.split_places(request.split))):
         # COCO's usual YAML names a list file that comes only with the YOLO labels.
-        return _with_yaml_traits(
-            coco.read_coco(_coco_source(stock, config, request), request), config
-        )
-    if stock:  # it has the crowds, areas and ids that YOLO rows lose
+        return _read_coco(stock, config, request)
+    images = config.split_images(request)
+    # It has the crowds, areas and ids that YOLO rows lose.
+    if file := stock or paths.child(images[0].parent, coco.ROBOFLOW_FILE):
         with contextlib.suppress(coco.UnlistedImagesError):
-            source = _coco_source(stock, config, request, images)
-            return _with_yaml_traits(coco.read_coco(source, request), config)
+            return _read_coco(file, config, request, only=images)
     return yolo.read_yolo(config.file, images, config, request)
 
 
 def _read_configured_coco(file: Path, config: DatasetConfig, request: DatasetRequest) -> Dataset:
-    source = _coco_source(file, config, request)
     places = config.split_places(request.split)
     if any(map(is_listing, places)) or len(config.split_values(request.split)) > 1:
-        source = _coco_source(file, config, request, config.split_images(request))
-    elif places:
-        source = replace(source, image_folders=places)
-    return _with_yaml_traits(coco.read_coco(source, request), config)
+        return _read_coco(file, config, request, only=config.split_images(request))
+    return _read_coco(file, config, request, folders=places)
 
 
-def _coco_source(
-    file: Path, config: DatasetConfig, request: DatasetRequest, only: Sequence[Path] | None = None
-) -> CocoSource:
+def _read_coco(
+    file: Path,
+    config: DatasetConfig,
+    request: DatasetRequest,
+    folders: Sequence[Path] = (),
+    only: Sequence[Path] | None = None,
+) -> Dataset:
+    """A COCO file with the YAML's class order and keypoint settings."""
     names = config.names() if config.values.get("names") and request.task != "pose" else ()
-    if only is None:
-        return CocoSource(file, names=names)
-    shared = paths.common_folder(only)
-    return CocoSource(file, [shared, *shared.parents[:3]], names, only)
-
-
-def _with_yaml_traits(dataset: Dataset, config: DatasetConfig) -> Dataset:
+    if only:  # file names may start with some of the folders that all the images share
+        shared = paths.common_folder(only)
+        folders = [shared, *shared.parents[:3]]
+    dataset = coco.read_coco(CocoSource(file, folders, names, only), request)
     if "keypoint_count" not in dataset.traits:
         return dataset
     traits = yolo.pose_traits(config, dataset.traits["keypoint_count"])

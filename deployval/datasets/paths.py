@@ -87,12 +87,12 @@ def folded(name: str) -> str:
 
 def children(folder: Path) -> list[Path]:
     """Sorted, without hidden files and archivers' clutter; empty if there is no such folder."""
-    return [folder / entry.name for entry in _scan(folder)]
+    return [folder / entry.name for entry in scan(folder)]
 
 
 def child(folder: Path, *names: str) -> Path | None:
     """The first of `names` that `folder` holds, in any letter case."""
-    held = [entry.name for entry in _scan(folder)]
+    held = [entry.name for entry in scan(folder)]
     by_folded = {folded(name): name for name in held}
     found = (name if name in held else by_folded.get(folded(name)) for name in names)
     return next((folder / name for name in found if name), None)
@@ -107,7 +107,7 @@ def list_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list
         real = Path(os.path.realpath(current))
         if real in ancestors:  # a link that leads back up
             continue
-        for entry in _scan(current):
+        for entry in scan(current):
             if entry.is_dir():
                 pending.append((current / entry.name, ancestors | {real}))
             elif entry.name[entry.name.rfind(".") :].lower() in suffixes:
@@ -115,7 +115,8 @@ def list_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list
     return sorted(found, key=str)
 
 
-def _scan(folder: Path) -> list[os.DirEntry[str]]:
+def scan(folder: Path) -> list[os.DirEntry[str]]:
+    """As `children`, without the cost of a Path for each."""
     try:
         with os.scandir(folder) as entries:
             kept = [e for e in entries if not e.name.startswith(".") and e.name not in _CLUTTER]

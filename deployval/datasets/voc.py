@@ -17,6 +17,7 @@ from deployval.core.errors import DatasetError, abridged
 from deployval.core.files import read_limited, read_text
 from deployval.datasets import paths
 from deployval.datasets.columns import NoLabelsError, PixelLabels, box_areas
+from deployval.datasets.config import tidy_name
 from deployval.datasets.dataset import Dataset, DatasetRequest, ImageEntry, Problem
 
 MAX_XML_BYTES = 16 * 1024**2
@@ -59,7 +60,9 @@ def read_voc(layout: VocLayout, request: DatasetRequest) -> Dataset:
     if not pictures and request.needs_images:
         raise DatasetError(f"There are no images in {layout.images}. Name them with --images.")
     listed = _listed_stems(layout.root, request.split)
-    columns, entries, problems = _Columns(), [], []
+    columns = _Columns()
+    entries: list[ImageEntry] = []
+    problems: list[Problem] = []
     claimed: set[Path] = set()
 
     def add(stem: str, picture: Path | None, size: Size | None) -> None:
@@ -178,7 +181,7 @@ def _parse(file: Path) -> tuple[Size | None, str, list[VocObject]]:
 
 
 def _object(node: ElementTree.Element, number: int, size: Size | None) -> VocObject:
-    name = (node.findtext("name") or "").strip()
+    name = tidy_name(node.findtext("name") or "")
     if not name:
         raise ValueError(f"object {number} has no <name>")
     x1, y1, x2, y2 = edges = [_number(node, f"bndbox/{edge}") for edge in _EDGES]

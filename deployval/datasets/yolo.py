@@ -186,9 +186,7 @@ def _names_nearby(source: Path, label_folders: Sequence[Path]) -> tuple[str, ...
 
 
 def _count_unused(files: Sequence[str | None], folders: Sequence[Path]) -> int:
-    held = {
-        str(f) for folder in folders for f in paths.children(folder) if f.name not in _NAME_FILES
-    }
+    held = {entry.path for f in folders for entry in paths.scan(f) if entry.name not in _NAME_FILES}
     return sum(file.lower().endswith(".txt") for file in held - set(files))
 
 

@@ -255,3 +255,16 @@ def test_a_list_file_chooses_among_the_annotated_images(tmp_path, needs_images):
     files = {"a.json": content, "pics/a.jpg": None, "pics/b.jpg": None, "val.txt": "pics/a.jpg"}
     write(tmp_path, {"data.yaml": "val: val.txt\nannotations: a.json", **files})
     assert_clean(opened(tmp_path / "data.yaml", needs_images=needs_images))
+
+
+@pytest.mark.parametrize(
+    ("split", "file", "picture"),
+    [
+        ("valid", "valid/_annotations.coco.json", "valid/a.jpg"),
+        ("sets/a.json", "sets/a.json", "sets/images/a.jpg"),
+        ("val2017.txt", "annotations/instances_val2017.json", "images/val2017/a.jpg"),
+    ],
+)
+def test_a_yaml_may_lead_to_coco_annotations_without_naming_them(tmp_path, split, file, picture):
+    write(tmp_path, {"data.yaml": f"val: {split}", file: document(), picture: None})
+    assert_clean(opened(tmp_path / "data.yaml"))
