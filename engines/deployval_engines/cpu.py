@@ -7,7 +7,7 @@ from pathlib import Path
 
 FP16_AS_FP32 = "fp16-as-fp32"
 FP16_AS_FP32_NOTE = (
-    "The model is FP16, but the CPU computed in FP32. "
+    "The model is FP16, but the CPU computed all or most of it in FP32. "
     "This run cannot show the overflow or rounding that a GPU would."
 )
 

@@ -29,8 +29,10 @@ def float_dtypes(graph: OnnxGraph) -> set[str]:
     known.update((spec.name, spec.dtype) for spec in graph.inputs)
     weighted = set()
     for node in graph.nodes:
+        if not (node.inputs and node.outputs):
+            continue
         if node.op == "Cast":
-            known[node.outputs[0]] = DTYPES.get(node.attributes["to"], "unknown")
+            known[node.outputs[0]] = DTYPES.get(node.attributes.get("to", 0), "unknown")
         elif node.op in ("Identity", "Transpose", "Reshape") and node.inputs[0] in known:
             known[node.outputs[0]] = known[node.inputs[0]]
         elif node.op in _WEIGHTED_OPS:
@@ -46,6 +48,6 @@ def _quantized_dtypes(graph: OnnxGraph) -> set[str]:
         elif node.op == "MatMulNBits":
             dtypes.add("int8" if node.attributes.get("bits") == 8 else "int4")
         elif node.op in ("QuantizeLinear", "DequantizeLinear"):
-            stored = [graph.constants.get(name) for name in (*node.inputs[2:], node.inputs[0])]
+            stored = [graph.constants.get(name) for name in (*node.inputs[2:], *node.inputs[:1])]
             dtypes.add(next((c.dtype for c in stored if c and c.dtype != "float32"), "uint8"))
     return dtypes & PRECISIONS.keys()

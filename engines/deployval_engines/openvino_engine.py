@@ -148,7 +148,8 @@ def _ir_metadata(model: Any, path: Path) -> dict[str, str]:
             return as_onnx_metadata(yaml.safe_load(sidecar.read_text(encoding="utf-8-sig")))
     if not model.has_rt_info("framework"):
         return {}
-    return {key: str(value) for key, value in model.get_rt_info("framework").astype(dict).items()}
+    keys = model.get_rt_info("framework").astype(dict)
+    return {key: model.get_rt_info(["framework", key]).astype(str) for key in keys}
 
 
 def _specs(ports: list[Any], prefix: str) -> tuple[TensorSpec, ...]:

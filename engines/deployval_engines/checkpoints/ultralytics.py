@@ -76,7 +76,7 @@ def _read(source: Source) -> tuple[Any, dict[str, Any]]:
         source.model,
         source.pickled_names,
         trust=source.trust,
-        layers=("ultralytics.nn.",),
+        layers=("ultralytics.nn.modules.", "ultralytics.nn.tasks."),
         leftovers=("ultralytics.utils.", "ultralytics.yolo.utils."),
         renamed=_RENAMED,
     )
