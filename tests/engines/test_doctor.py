@@ -1,11 +1,15 @@
+import json
 import sys
 from importlib.metadata import Distribution
 
 import pytest
 
-from deployval_engines.clashes import find_clashes
+from deployval.cli.doctor import doctor
+from deployval_engines.clashes import Clash, find_clashes
 from deployval_engines.conformance.cases import BASIC_CASES
-from deployval_engines.conformance.trial import try_case
+from deployval_engines.conformance.trial import Trial, try_case
+from deployval_engines.doctor import Checkup
+from deployval_engines.onnxruntime_engine import import_onnxruntime
 
 PROVIDER = "onnxruntime/capi/libonnxruntime_providers_tensorrt.so"
 SOUND_FILES = ("onnxruntime/__init__.py", "cv2/__init__.py", PROVIDER)
@@ -64,3 +68,23 @@ def test_a_runtime_that_crashes_is_one_failed_row(tmp_path, monkeypatch):
     trial = try_case(BASIC_CASES[0], quick=True)
 
     assert (trial.status, trial.reason.strip()) == ("fails", "crashed with status -9")
+
+
+def test_doctor_lists_what_really_runs(capsys, no_gpu):
+    assert doctor(json=True) == 0
+
+    rows = {row["case"]: row for row in json.loads(capsys.readouterr().out)["runtimes"]}
+    assert rows["onnxruntime cpu"]["status"] == "works"
+    assert rows["onnxruntime cpu"]["version"] == import_onnxruntime().__version__
+    assert rows["onnxruntime cuda:0"]["reason"] == "no NVIDIA GPU"
+
+
+def test_doctor_prints_reasons_and_repairs_as_they_are(capsys, monkeypatch):
+    repair = "pip install " + "a-long-name " * 10 + "'deployval[gpu]'"
+    checkup = Checkup("3", "OS", {}, [Trial("a", "fails", "[/x]")], [Clash("Two.", repair)])
+    monkeypatch.setattr("deployval_engines.doctor.examine", lambda: checkup)
+
+    doctor()
+
+    shown = capsys.readouterr().out
+    assert repair in shown and "[/x]" in shown

@@ -40,7 +40,7 @@ def _read(source: Source) -> tuple[Any, dict[str, Any]]:
     if _uses_torchvision_ops(source):
         import torchvision  # noqa: F401  (registers its operators)
 
-    embedded = {"config.txt": "", "libreyolo_metadata.json": ""}
+    embedded = {"config.txt": b"", "libreyolo_metadata.json": b""}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that TorchScript is deprecated
         module = torch.jit.load(source.file, map_location="cpu", _extra_files=embedded)
@@ -62,7 +62,7 @@ def _traced_input(native: dict[str, Any]) -> TensorSpec | None:
         return None
     size = native["imgsz"]
     height, width = size if isinstance(size, list) else (size, size)
-    sides = (int(native.get("imgsz_h", height)), int(native.get("imgsz_w", width)))
+    sides = (int(native.get("imgsz_h") or height), int(native.get("imgsz_w") or width))
     channels = native.get("channels", 3)
     if native.get("args", {}).get("dynamic"):
         return TensorSpec("images", "float32", (None, channels, None, None))

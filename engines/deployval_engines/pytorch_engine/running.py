@@ -71,7 +71,7 @@ class TorchEngine:
     def _tensor(self, array: NDArray[Any]) -> Any:
         # Copied even for the CPU, since some modules normalize their input in place.
         on_cpu = self.info.device == "cpu"
-        tensor = torch.from_numpy(array.copy() if on_cpu else np.require(array, None, "CW"))
+        tensor = torch.from_numpy(array.copy() if on_cpu else np.require(array, None, ["C", "W"]))
         dtype = self._float_type if tensor.is_floating_point() else None
         return tensor.to(self.info.device, dtype)
 
