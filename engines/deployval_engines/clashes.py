@@ -52,8 +52,8 @@ def find_clashes(installed: Installed) -> list[Clash]:
 def _rival_wheels(installed: Installed) -> Iterator[Clash]:
     for folder, rivals in _RIVALS.items():
         names = [name for name in rivals if name in installed]
-        if not names:
-            continue
+        if not names or "conda" in (installed[names[0]].read_text("INSTALLER") or ""):
+            continue  # conda's one OpenCV registers itself under two names
         keep = installed[names[0]]
         repair = f"pip uninstall -y {' '.join(names)} && pip install {names[0]}=={keep.version}"
         if len(names) > 1:

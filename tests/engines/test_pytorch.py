@@ -195,3 +195,62 @@ def test_what_cannot_be_had_is_an_error(settings, message, torch, no_gpu, monkey
     with pytest.raises(EngineError, match=message):
         run(module, **settings)
     assert module.training
+
+
+def test_an_exported_program_runs_live_and_as_its_module(torch):
+    program = torch.export.export(torch_module().eval(), (torch.tensor(images(1, 0)),))
+    right = run(torch_module())[1]["output1"]
+
+    for model in (program, program.module()):
+        assert np.array_equal(run(model)[1]["output1"], right)
+
+
+@pytest.fixture
+def fake_cuda(torch, monkeypatch):
+    """CPU tensors pose as GPU ones. Returns the log of moves and synchronizations."""
+    log, to = [], torch.Tensor.to
+
+    def move(tensor, device, *arguments, **options):
+        log.append(str(device))
+        return to(tensor, "cpu", *arguments, **options)
+
+    monkeypatch.setattr(torch.Tensor, "to", move)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Fake GPU")
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda _: log.append("wait"))
+    return log
+
+
+def test_each_timed_stage_waits_for_the_gpu(torch, fake_cuda):
+    module = module_that(torch, lambda x: fake_cuda.append("compute") or x)
+    with closing(open_engine(module, settings=EngineSettings(device="cuda:0"))) as engine:
+        engine.timed_infer({"images": images(1, 0)})
+
+    assert fake_cuda == ["wait", "cuda:0", "wait", "compute", "wait", "cpu"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, ("fp32", False, "None")),
+        ({"fast_math": True}, ("tf32", True, "None")),
+        ({"half": True}, ("fp16", False, "torch.float16")),
+        ({"half": True, "amp_dtype": "bf16"}, ("bf16", False, "torch.bfloat16")),
+    ],
+)
+def test_the_gpu_label_is_what_was_switched_on(settings, expected, torch, fake_cuda):
+    module, seen = torch_module(), []
+
+    def look(*_):
+        cast = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
+        assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32
+        seen.extend([torch.backends.cudnn.allow_tf32, str(cast)])
+
+    module.register_forward_hook(look)
+    info, _ = run(module, device="cuda:0", **settings)
+
+    assert (info.precision, *seen) == expected
+    assert (fake_cuda[:2], fake_cuda[-2:]) == (["cuda:0"] * 2, ["cpu"] * 2)
+    assert len(fake_cuda) == 7  # two weights there and back, one input, two outputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -118,8 +118,13 @@ def _ready_to_run(checkpoint: Checkpoint, device: str, restore: ExitStack) -> An
         module = torch.jit.load(checkpoint.files[0], map_location=device)
     elif moves:
         module.to(device)
-    module.eval()
+    _set_mode(module, training=False)
     return module
+
+
+def _set_mode(module: Any, *, training: bool) -> None:
+    with suppress(NotImplementedError):  # the module of an exported program has only one mode
+        module.train(training)
 
 
 def _training(module: Any) -> bool:
@@ -127,8 +132,7 @@ def _training(module: Any) -> bool:
 
 
 def _restore_modes(modes: list[tuple[Any, bool]]) -> None:
-    root, training = modes[0]
-    root.train(training)  # some modules do more in `train` than set a flag
+    _set_mode(modes[0][0], training=modes[0][1])  # some modules do more there than set a flag
     for module, training in modes:
         module.training = training
 
