@@ -65,7 +65,7 @@ class _Checker:
         for row in rows.tolist():
             try:
                 yield row, read(row, self.sizes[self.images[row]])
-            except ValueError as failure:
+            except (ValueError, OverflowError) as failure:
                 self.faults[row], self.sound[row] = str(failure), False
 
 
@@ -136,6 +136,7 @@ def _checked_boxes(checker: _Checker, file: Path) -> Array:
         ~(np.abs(boxes) < 1e9).all(axis=1) | (boxes[:, 2:] < 0).any(axis=1),
         lambda a: f"its bbox {_shown(a)} is not [x, y, width, height] with a size of 0 or more",
     )
+    boxes[~checker.sound] = 0
     sizes = np.array([size or (np.inf, np.inf) for size in checker.sizes], np.float64)
     limits = sizes[checker.images.clip(0), ::-1]
     _require_pixel_xywh(boxes[checker.sound], limits[checker.sound], file)

@@ -130,7 +130,7 @@ def _stated_rectangle(annotation: Annotation, size: Size | None) -> shapes.Recta
         return None
     try:
         values = np.array(stated, np.float64).ravel()
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         values = np.zeros(0)
     if len(values) == 8 and np.isfinite(values).all():
         return shapes.enclosing_rectangle(_clipped(values.reshape(4, 2), size))

@@ -16,6 +16,7 @@ from deployval.datasets.image_cache import cached
 
 MAX_FILE_BYTES = 1024**3
 
+_JPEG_END = b"\xff\xd9"
 # For each EXIF orientation: whether to transpose, and then OpenCV's flip code.
 _UPRIGHT = {2: (0, 1), 3: (0, -1), 4: (0, 0), 5: (1, None), 6: (1, 1), 7: (1, -1), 8: (1, 0)}
 
@@ -33,11 +34,8 @@ def read_image(
     content = read_bytes(path)
     header = read_header(io.BytesIO(content), path)
     orientation = _orientation_to_apply(header, declared_size, path)
-    # libjpeg fills a missing part with gray and only warns.
-    if header.format == "JPEG" and content.rfind(b"\xff\xd9", header.scan_start) < 0:
-        raise truncated(path)
-    image = _turned(_decode(content, header, path), orientation)
-    return image, hashlib.sha256(content).digest()
+    decode = _decode_whole_jpeg if header.format == "JPEG" else _decode
+    return _turned(decode(content, header, path), orientation), hashlib.sha256(content).digest()
 
 
 def image_size(path: Path) -> Size:
@@ -62,6 +60,20 @@ def _orientation_to_apply(header: Header, declared_size: Size | None, path: Path
         f"{declared_size[1]}x{declared_size[0]}. Use the image that was labeled, "
         "or export the annotations again."
     )
+
+
+def _decode_whole_jpeg(content: bytes, header: Header, path: Path) -> Image:
+    """libjpeg fills a missing part with mid-gray and only warns."""
+    if content.rfind(_JPEG_END, header.scan_start) < 0:
+        raise truncated(path)
+    image = _decode(content, header, path)
+    if image[-1, -1].tolist() == [128, 128, 128]:
+        # Gray by nature, or cut and given a new end? Only the latter has a use for more data.
+        end = content.find(_JPEG_END, header.scan_start)
+        longer = content[:end] + bytes(range(255)) + _JPEG_END
+        if not np.array_equal(*(_decode_with_pillow(c, path) for c in (content, longer))):
+            raise truncated(path)
+    return image
 
 
 def _decode(content: bytes, header: Header, path: Path) -> Image:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _IMAGE_FORMATS = (
 )
 IMAGE_SUFFIXES = frozenset(f".{name}" for name in _IMAGE_FORMATS.split())
 YAML_SUFFIXES = (".yaml", ".yml")
+MAX_ROUTES = 256
 
 SPLIT_WORDS = {"val": "val", "valid": "val", "validation": "val", "test": "test", "train": "train"}
 
@@ -101,12 +103,19 @@ def child(folder: Path, *names: str) -> Path | None:
 def list_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
     """Every file below `folder` that has one of the lower-case `suffixes`, sorted as text."""
     found: list[Path] = []
+    visits: Counter[Path] = Counter()
     pending: list[tuple[Path, frozenset[Path]]] = [(folder, frozenset())]
     while pending:
         current, ancestors = pending.pop()
         real = Path(os.path.realpath(current))
         if real in ancestors:  # a link that leads back up
             continue
+        visits[real] += 1
+        if visits[real] > MAX_ROUTES:  # links among links multiply without end
+            raise DatasetError(
+                f"Symbolic links below {folder} lead to {real} in more than {MAX_ROUTES} ways. "
+                "Name the folder that holds only the dataset."
+            )
         for entry in scan(current):
             if entry.is_dir():
                 pending.append((current / entry.name, ancestors | {real}))

@@ -106,3 +106,17 @@ def test_the_ram_cache_stays_within_its_bound_and_cannot_be_written_to():
         image, _ = cache.get(key, "", lambda key=key: (decoded.append(key), (pixels(), b""))[1])
         assert not image.flags.writeable
     assert decoded == list("abcc")
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_gray_border_is_not_taken_for_a_missing_part(saved, progressive):
+    padded = pixels()
+    padded[30:] = 128
+    image, _ = read_image(saved(encoded(padded, "JPEG", progressive=progressive)))
+    assert (image[-1] == 128).all()
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.8])
+def test_a_cut_jpeg_is_an_error_even_with_a_new_end_marker(saved, share):
+    with pytest.raises(DatasetError, match="truncated"):
+        read_image(saved(PICTURE[: int(len(PICTURE) * share)] + b"\xff\xd9"))

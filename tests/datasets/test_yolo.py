@@ -250,3 +250,14 @@ def test_a_yaml_whose_labels_are_gone_is_never_taken_for_plain_images(tmp_path):
     write(tmp_path, {"data.yaml": YAML, "images/val/a.jpg": None})
     with pytest.raises(DatasetError, match="label file"):
         opened(tmp_path / "data.yaml", allow_unlabeled=True)
+
+
+def test_links_that_multiply_are_refused(tmp_path):
+    data, folder = yolo(tmp_path), tmp_path / "images/val"
+    for level in range(20):
+        (tmp_path / str(level)).mkdir()
+        for name in "xy":
+            (folder / name).symlink_to(tmp_path / str(level))
+        folder = tmp_path / str(level)
+    with pytest.raises(DatasetError, match="Symbolic links"):
+        opened(data)
