@@ -57,14 +57,23 @@ def read_yaml(
     With `scalars_as_text`, numbers and true and false keep their spelling too, as in "007".
     """
     text = read_text(path, error, MAX_YAML_BYTES)
+    return parse_yaml(text, str(path), error, scalars_as_text=scalars_as_text)
+
+
+def parse_yaml(
+    text: str, source: str, error: type[DeployvalError], *, scalars_as_text: bool = False
+) -> Any:
+    """As `read_yaml`, for text that is not a file of its own; messages call it `source`."""
+    if len(text) > MAX_YAML_BYTES:
+        raise error(f"{source} is longer than the limit of {MAX_YAML_BYTES:,} characters.")
     try:
         _check_yaml_limits(text)
         return yaml.load(text, _TextLoader if scalars_as_text else _ValueLoader)
     except yaml.MarkedYAMLError as failure:
-        raise error(_describe_yaml_failure(path, text, failure)) from None
+        raise error(_describe_yaml_failure(source, text, failure)) from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as failure:
         # Besides YAMLError, PyYAML lets the errors of explicit tags through, as for `!!int x`.
-        raise error(f"{path} is not valid YAML: {str(failure).splitlines()[0]}.") from None
+        raise error(f"{source} is not valid YAML: {str(failure).splitlines()[0]}.") from None
 
 
 def read_json(
