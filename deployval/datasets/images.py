@@ -71,7 +71,7 @@ def _decode_whole_jpeg(content: bytes, header: Header, path: Path) -> Image:
         # Gray by nature, or cut and given a new end? Only the latter has a use for more data.
         end = content.find(_JPEG_END, header.scan_start)
         longer = content[:end] + bytes(range(255)) + _JPEG_END
-        if not np.array_equal(*(_decode_with_pillow(c, path) for c in (content, longer))):
+        if (_decode_with_pillow(content, path) != _decode_with_pillow(longer, path)).any():
             raise truncated(path)
     return image
 
