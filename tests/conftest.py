@@ -3,6 +3,12 @@ from pathlib import Path
 
 import pytest
 
+_SWITCHES = (
+    "GITHUB_STEP_SUMMARY",
+    "DEPLOYVAL_DEBUG",
+    "DEPLOYVAL_EVAL_BACKEND",
+    "LIBREYOLO_FASTER_COCO_EVAL",
+)
 os.environ["YOLO_OFFLINE"] = "true"
 os.environ["YOLO_AUTOINSTALL"] = "false"
 
@@ -21,5 +27,13 @@ def _isolated(tmp_path, monkeypatch):
     """Default run folders and caches land in the test's own folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DEPLOYVAL_CACHE_DIR", str(tmp_path / "cache"))
-    for name in ("GITHUB_STEP_SUMMARY", "DEPLOYVAL_EVAL_BACKEND", "LIBREYOLO_FASTER_COCO_EVAL"):
+    for name in _SWITCHES:
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """The YAML of 60 of the demo's drawings. Shared, so copy the folder before changing it."""
+    from deployval.demo.shapes import draw_dataset
+
+    return draw_dataset(tmp_path_factory.mktemp("shapes"), 60, seed=1)

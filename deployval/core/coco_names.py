@@ -1,0 +1,25 @@
+"""COCO's classes, for models that carry no names."""
+
+from __future__ import annotations
+
+_BY_ID = (
+    "|person|bicycle|car|motorcycle|airplane|bus|train|truck|boat|traffic light|fire hydrant||"
+    "stop sign|parking meter|bench|bird|cat|dog|horse|sheep|cow|elephant|bear|zebra|giraffe||"
+    "backpack|umbrella|||handbag|tie|suitcase|frisbee|skis|snowboard|sports ball|kite|"
+    "baseball bat|baseball glove|skateboard|surfboard|tennis racket|bottle||wine glass|cup|fork|"
+    "knife|spoon|bowl|banana|apple|sandwich|orange|broccoli|carrot|hot dog|pizza|donut|cake|"
+    "chair|couch|potted plant|bed||dining table|||toilet||tv|laptop|mouse|remote|keyboard|"
+    "cell phone|microwave|oven|toaster|sink|refrigerator||book|clock|vase|scissors|teddy bear|"
+    "hair drier|toothbrush"
+)
+
+COCO_91 = tuple(_BY_ID.split("|"))  # by category id; the unused ids are empty
+COCO_80 = tuple(name for name in COCO_91 if name)
+
+VOC_SPELLINGS = {
+    "aeroplane": "airplane",
+    "motorbike": "motorcycle",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+    "hairdryer": "hairdrier",
+}

@@ -1,0 +1,149 @@
+"""Which of the dataset's classes each of the model's stands for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from deployval.core.arrays import Array
+from deployval.core.coco_names import COCO_80, COCO_91, VOC_SPELLINGS
+from deployval.core.errors import OptionError, RecipeError, abridged, nearest_hint
+from deployval.core.options import Options
+
+_PLACEHOLDER = re.compile(r"(class|label|cls|item)?\d*")
+
+
+@dataclass(frozen=True)
+class Side:
+    """The classes of a model or of a dataset."""
+
+    owner: str  # for messages
+    names: Sequence[str]
+    count: int | None = None  # of a model, what its outputs show
+
+
+@dataclass(frozen=True)
+class ClassMapping:
+    model: Array  # for each model class, the scored class, or -1
+    truth: Array  # the same for each dataset class
+    names: tuple[str, ...]  # of the scored classes
+    chosen: tuple[int, ...] | None  # the `classes` option as ids
+    assumption: str | None = None
+
+    @property
+    def groups(self) -> Array | None:
+        """For NMS: model classes that are scored as one must suppress each other."""
+        scored = self.model[self.model >= 0]
+        if len(np.unique(scored)) == len(scored):
+            return None
+        return np.where(self.model >= 0, self.model, -1 - np.arange(len(self.model)))
+
+
+def map_classes(
+    model: Side, data: Side, labeled: Collection[int], options: Options
+) -> ClassMapping:
+    chosen = options.classes and tuple(sorted({_find(c, data) for c in options.classes}))
+    truth = np.arange(len(data.names), dtype=np.int32)
+    if chosen:
+        truth[~np.isin(truth, chosen)] = -1
+    if model.names and model.count and not -1 <= model.count - len(model.names) <= 1:
+        raise RecipeError(
+            f"{model.owner} scores {model.count} classes, but its recipe names "
+            f"{len(model.names)}. The recipe does not fit this model."
+        )
+    if options.single_cls and not chosen and not options.class_map:
+        everything = np.zeros(model.count or max(len(model.names), 10_000), np.int32)
+        return ClassMapping(everything, np.zeros_like(truth), ("object",), None)
+    table, assumption = _table(model, data, options.class_map)
+    missing = [data.names[i] for i in sorted(labeled) if truth[i] >= 0 and i not in table]
+    if missing:
+        raise RecipeError(
+            f"{data.owner} labels {abridged(missing)}, which {model.owner} does not know (it "
+            f"knows {abridged(filter(None, model.names)) or assumption}). Use the dataset that the "
+            "model was trained on; or leave classes out with classes=; or pair them with "
+            "class_map=, a mapping from the model's classes to the dataset's, or 'index'."
+        )
+    table += [-1] * ((model.count or 0) - len(table))
+    mapped = np.append(truth, np.int32(-1))[np.array(table, np.intp)]
+    if options.single_cls:
+        merged = np.minimum(mapped, 0), np.minimum(truth, 0)
+        return ClassMapping(*merged, ("object",), chosen or None, assumption)
+    return ClassMapping(mapped, truth, tuple(data.names), chosen or None, assumption)
+
+
+def _table(model: Side, data: Side, class_map: Any) -> tuple[list[int], str | None]:
+    """Each model class's place in the dataset, or -1; and what had to be assumed."""
+    count = model.count or len(model.names)
+    by_index = [i if i < len(data.names) else -1 for i in range(count or len(data.names))]
+    if class_map == "index":
+        return by_index, None
+    names, assumption = _real_names(model, data)
+    if isinstance(class_map, Mapping):
+        named = Side(model.owner, names or [""] * (count or 10_000))
+        table = _by_name(named.names, data.names)
+        for ours, theirs in class_map.items():
+            dropped = theirs in (None, "null", "None")
+            table[_find(ours, named)] = -1 if dropped else _find(theirs, data)
+        return table, assumption
+    if names and not _are_placeholders(data.names):
+        return _by_name(names, data.names), assumption
+    if count in (0, len(data.names)):
+        return by_index, "Classes are paired by id, since only one side has real class names."
+    raise RecipeError(
+        f"The {count} classes of {model.owner} cannot be paired with the {len(data.names)} of "
+        f"{data.owner} ({abridged(data.names)}): there are no names to go by. Put the names in "
+        "a recipe, or pass class_map=, a mapping from the model's ids to the dataset's, or 'index'."
+    )
+
+
+def _real_names(model: Side, data: Side) -> tuple[Sequence[str], str | None]:
+    """The model's own names; COCO's if it has none and the counts and dataset suggest them."""
+    if not _are_placeholders(model.names):
+        return model.names, None
+    count = model.count or len(model.names)
+    coco = {0: COCO_80, 80: COCO_80, 91: COCO_91, 92: COCO_91}.get(count, ())
+    known = {_key(name) for name in coco}
+    shared = sum(_key(name) in known for name in data.names)
+    # Where the head does not show its width, only a dataset with all of COCO's classes does.
+    if shared and (shared > len(data.names) / 2 if count else shared >= 78):
+        return coco, f"The model has no class names; COCO's {len(coco)} are assumed."
+    return (), None
+
+
+def _by_name(names: Sequence[str], data_names: Sequence[str]) -> list[int]:
+    if list(names) == list(data_names):
+        return list(range(len(names)))
+    exact = {name: index for index, name in enumerate(data_names) if name}
+    loose = {_key(name): index for name, index in exact.items() if _key(name)}
+    return [exact.get(name, loose.get(_key(name), -1)) for name in names]
+
+
+def _find(wanted: Any, side: Side) -> int:
+    """A class by name or, failing that, by id."""
+    text = str(wanted)
+    found = -1 if isinstance(wanted, int) else _by_name([text], side.names)[0]
+    if found < 0 and text.isdecimal() and int(text) < len(side.names):
+        found = int(text)
+    if found < 0:
+        raise OptionError(
+            f"{side.owner} has no class {wanted!r}.{nearest_hint(text, side.names)} Its ids "
+            f"go from 0 to {len(side.names) - 1}: {abridged(filter(None, side.names))}."
+        )
+    return found
+
+
+def _key(name: str) -> str:
+    key = re.sub(r"[\s_.-]+", "", name.casefold())
+    return VOC_SPELLINGS.get(key, key)
+
+
+def _are_placeholders(names: Sequence[str]) -> bool:
+    """As exporters invent them: nothing, or each class's own id."""
+    return all(
+        not name or (_PLACEHOLDER.fullmatch(_key(name)) and _key(name).endswith(str(index)))
+        for index, name in enumerate(names)
+    )

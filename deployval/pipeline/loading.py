@@ -1,0 +1,168 @@
+"""Open a model: its engine, its recipe, and how it is best run on this machine."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deployval.core.arrays import Size
+from deployval.core.limits import Limits
+from deployval.core.options import Options
+from deployval.pipeline.clock import Clock
+from deployval.pipeline.predictor import Predictor, RecipePredictor
+from deployval.recipes.feed import fixed_batch
+from deployval.recipes.recipe import Recipe
+from deployval.recipes.recognition import choose_recipe
+from deployval.recipes.subject import Match
+from deployval.runs.host import this_host, usable_cores
+from deployval.runs.timing import Setup
+from deployval_engines.protocol import Engine, EngineSettings
+from deployval_engines.registry import engine_name_for, is_engine, open_engine
+
+# Each stream holds its own activations, so more cores widen the streams and add none.
+MOST_WORKERS = 8
+GPU_BATCH = 8
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    source: Any
+    options: Options
+    engine: Engine
+    match: Match
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.match.recipe
+
+    @property
+    def name(self) -> str:
+        return model_name(self.source)
+
+    @property
+    def batch(self) -> int:
+        info = self.engine.info
+        if self.recipe.resize.varies:
+            return 1
+        # On a CPU, one image a stream stays in the cache and is fastest.
+        wanted = self.options.batch or (1 if info.device == "cpu" else GPU_BATCH)
+        return fixed_batch(info.inputs) or min(wanted, info.max_batch or wanted)
+
+    @property
+    def setup(self) -> Setup:
+        info, workers = self.engine.info, worker_count(self.options)
+        return Setup(
+            host=this_host(),
+            engine=info.name,
+            engine_version=info.version,
+            device=info.device,
+            gpu=info.device_name,
+            provider=info.provider,
+            cpu_node_share=info.cpu_node_share,
+            precision=info.precision,
+            batch=self.batch,
+            threads=info.threads,
+            streams=min(info.streams, max(workers, 1)),
+            workers=workers,
+        )
+
+    @cached_property
+    def digest(self) -> str | None:
+        """SHA-256 of the model's files in order, so `sha256sum` for a model in one file."""
+        if not self.engine.info.files:
+            return self.engine.info.weights_digest
+        digest = hashlib.sha256()
+        for name in self.engine.info.files:
+            with Path(name).open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+        return digest.hexdigest()
+
+    @property
+    def bytes(self) -> int | None:
+        return sum(Path(name).stat().st_size for name in self.engine.info.files) or None
+
+    @cached_property
+    def class_count(self) -> int | None:
+        """From a dry run on a blank image, which also warms the engine up."""
+        blank = np.full((*(self.recipe.resize.size or (256, 256)), 3), 114, np.uint8)
+        predictor = RecipePredictor(self.engine, self.recipe, Limits())
+        for _ in range(1 if self.engine.info.device == "cpu" else 3):
+            outputs, _ = predictor.raw([blank] * self.batch, Clock())[0]
+        return self.recipe.head.class_count(outputs)
+
+    def predictor(self, limits: Limits) -> Predictor:
+        return RecipePredictor(self.engine, self.recipe, limits)
+
+
+@contextmanager
+def load_model(
+    source: Any, options: Options, fallback: Recipe | None = None
+) -> Iterator[LoadedModel]:
+    """`fallback` is the recipe for a model without metadata. An open engine is left open."""
+    engine = open_engine(source, options.engine, engine_settings(source, options))
+    try:
+        match = choose_recipe(
+            engine,
+            options.recipe,
+            size=asked_size(options),
+            crop_pct=options.crop_pct,
+            fallback=fallback,
+        )
+        yield LoadedModel(source, options, engine, match)
+    finally:
+        if engine is not source:
+            engine.close()
+
+
+def engine_settings(source: Any, options: Options) -> EngineSettings:
+    """One narrow stream a core beats one wide stream; on a GPU, a second overlaps the copies."""
+    cores, workers = usable_cores(), max(worker_count(options), 1)
+    on_gpu = (options.device or "cpu") != "cpu" or (
+        engine_name_for(source, options.engine) == "tensorrt"
+    )
+    streams = min(workers, 2 if on_gpu else max(cores // (options.threads or 1), 1))
+    return EngineSettings(
+        device=options.device,
+        threads=options.threads or max(cores // streams, 1),
+        streams=streams,
+        half=options.half,
+        amp_dtype=options.amp_dtype,
+        fast_math=options.fast_math,
+        trust=options.trust,
+        provider=options.provider,
+        provider_options={k: str(v) for k, v in (options.provider_options or {}).items()},
+        cuda_graph=options.cuda_graph,
+        plugins=options.plugins,
+        batch=options.batch,
+        image_size=asked_size(options),
+    )
+
+
+def worker_count(options: Options) -> int:
+    return min(usable_cores(), MOST_WORKERS) if options.workers is None else options.workers
+
+
+def asked_size(options: Options) -> Size | None:
+    return (options.imgsz, options.imgsz) if isinstance(options.imgsz, int) else options.imgsz
+
+
+def source_text(source: Any) -> str | None:
+    """The path or hub name; None for a live object."""
+    return os.fspath(source) if isinstance(source, (str, os.PathLike)) else None
+
+
+def model_name(source: Any) -> str:
+    text = source_text(source)
+    if text is None:
+        files = source.info.files if is_engine(source) else ()
+        return Path(files[0]).name if files else type(source).__name__
+    return text if text.startswith("hf:") else Path(text).absolute().name

@@ -1,0 +1,1 @@
+"""How a model is fed and how its outputs are read."""

@@ -1,0 +1,63 @@
+"""How pixel values become the numbers that a model expects."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from deployval.core.arrays import Array
+from deployval.core.opencv import cv2
+from deployval.recipes.placement import Placement
+
+_Divisor = Annotated[float, Meta(gt=0)]
+
+
+class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """value = (pixel / divisor - mean) / std, with mean and std in the order of `order`."""
+
+    order: Literal["rgb", "bgr", "gray"] = "rgb"
+    divisor: _Divisor = 255
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[_Divisor, _Divisor, _Divisor] = (1, 1, 1)
+    layout: Literal["nchw", "nhwc"] = "nchw"
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.order == "gray" else 3
+
+    def write(
+        self,
+        resized: Array,
+        placement: Placement,
+        padding: float | tuple[float, float, float] | None,
+        out: Array,
+    ) -> None:
+        """Fill `out`, one float32 image in this layout, with no full-size copy in between."""
+        planes = out if self.layout == "nchw" else out.transpose(2, 0, 1)
+        rows, columns = placement.on_canvas
+        for channel, source in enumerate(self._planes(resized[placement.on_resized])):
+            plane = planes[channel]
+            self._scale(source, channel, plane[rows, columns])
+            border = np.zeros(1, np.float32)
+            if padding is not None:
+                self._scale(np.broadcast_to(np.float32(padding), 3)[channel], channel, border)
+            plane[: rows.start] = plane[rows.stop :] = border[0]
+            plane[rows, : columns.start] = plane[rows, columns.stop :] = border[0]
+
+    def _planes(self, image: Array) -> list[Array]:
+        if self.order == "gray":
+            return [cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)]
+        planes = list(cv2.split(image))
+        return planes[::-1] if self.order == "rgb" else planes
+
+    def _scale(self, source: Array, channel: int, out: Array) -> None:
+        np.divide(source, np.float32(self.divisor), out=out, dtype=np.float32)
+        if self.mean[channel] != 0:
+            out -= np.float32(self.mean[channel])
+        if self.std[channel] != 1:
+            out /= np.float32(self.std[channel])
+
+
+IMAGENET = Pixels(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))

@@ -1,0 +1,1 @@
+"""Runs: what a validation leaves on disk, and all that judging it needs."""

@@ -1,0 +1,57 @@
+"""Say in words how two runs differ in what they measured."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from deployval.runs.record import RunRecord
+
+
+def differences(first: RunRecord, second: RunRecord, *, model: bool, images: bool) -> list[str]:
+    """Empty if the labels and scoring settings, and if asked the model and pixels, are equal."""
+    ours, theirs = first.fingerprints, second.fingerprints
+    found = []
+    if ours.scoring != theirs.scoring:
+        found.append(
+            f"the scoring settings differ ({_unlike(_settings(first), _settings(second))})"
+        )
+    if ours.dataset != theirs.dataset:
+        counts = first.dataset.images, second.dataset.images
+        found.append(
+            f"the datasets differ ({counts[0]} and {counts[1]} images)"
+            if counts[0] != counts[1]
+            else "the datasets differ in their labels, classes or choice of images"
+        )
+    elif images and ours.images != theirs.images:
+        found.append("the images differ, though their names and labels are equal")
+    if model and ours.model != theirs.model:
+        found.append(f"the models differ ({_unlike(_model(first), _model(second))})")
+    return found
+
+
+def _settings(record: RunRecord) -> dict[str, Any]:
+    settings = asdict(record.scoring)
+    del settings["names"], settings["traits"]
+    return {**settings.pop("options"), **settings}
+
+
+def _model(record: RunRecord) -> dict[str, Any]:
+    model, setup = record.model, record.setup
+    ran = ("engine", "device", "provider", "precision")
+    return {
+        "weights": (model.sha256 or "")[:12],
+        "augment": model.augment,
+        "class mapping": model.class_table,
+        **{f"recipe's {part}": value for part, value in (model.recipe or {}).items()},
+        **{name: getattr(setup, name, None) for name in ran},
+    }
+
+
+def _unlike(first: dict[str, Any], second: dict[str, Any]) -> str:
+    def told(name: str) -> str:
+        values = f"{first.get(name)} and {second.get(name)}"
+        return f"{name}: {values}" if len(values) < 80 else name
+
+    return ", ".join(told(name) for name in first | second if first.get(name) != second.get(name))

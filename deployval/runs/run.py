@@ -1,0 +1,95 @@
+"""A stored run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from deployval.core.errors import RunError
+from deployval.core.evidence import Evidence
+from deployval.core.files import read_json
+from deployval.runs.chunks import read_chunk
+from deployval.runs.record import FORMAT_VERSION, RunRecord, fingerprint
+from deployval.tasks import task_class
+from deployval.tasks.task import Task
+
+RECORD_FILE = "run.json"
+EVIDENCE_FILE = "evidence.npz"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: RunRecord
+
+    @staticmethod
+    def open(source: str | PathLike[str] | Run) -> Run:
+        """From its folder or its run.json."""
+        if isinstance(source, Run):
+            return source
+        if not is_run(source):
+            raise RunError(f"{source} is not a run: there is no {RECORD_FILE} in it.")
+        folder = Path(source) if Path(source).is_dir() else Path(source).parent
+        return Run(folder, _read_record(folder / RECORD_FILE))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return dict(self.record.metrics)
+
+    @cached_property
+    def task(self) -> Task:
+        return task_class(self.record.scoring.task)(self.record.scoring)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        self.require_complete()
+        evidence = read_chunk(self.folder / EVIDENCE_FILE).evidence
+        if images_fingerprint(evidence) != self.record.fingerprints.images:
+            raise RunError(f"{self.folder / EVIDENCE_FILE} belongs to another run.")
+        return evidence
+
+    def require_complete(self) -> None:
+        if self.record.status != "complete":
+            raise RunError(f"The run {self.folder} is incomplete. Finish it with val --resume.")
+
+    def image_path(self, place: int) -> Path | None:
+        """Where the image at this place of the evidence lies, if it is on this machine."""
+        root = self.record.dataset.image_root
+        path = Path(root, self.evidence.images[place].name) if root else None
+        return path if path and path.is_file() else None
+
+
+def is_run(source: Any) -> bool:
+    if not isinstance(source, (str, PathLike)):
+        return False
+    path = Path(source)
+    return (path if path.name == RECORD_FILE else path / RECORD_FILE).is_file()
+
+
+def images_fingerprint(evidence: Evidence) -> str:
+    return fingerprint([image.digest for image in evidence.images])
+
+
+def _read_record(path: Path) -> RunRecord:
+    data = read_json(path, RunError, dict[str, Any])
+    version = data.get("format_version")
+    if version != FORMAT_VERSION:
+        raise RunError(
+            f"{path} has format version {version}, and this deployval reads version "
+            f"{FORMAT_VERSION}. If a newer deployval wrote it, upgrade."
+        )
+    try:
+        return msgspec.convert(data, RunRecord)
+    except msgspec.ValidationError as error:
+        raise RunError(f"{path} is damaged: {error}.") from error

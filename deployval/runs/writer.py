@@ -1,0 +1,94 @@
+"""Write a run so that it can be interrupted at any moment."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec.structs import replace
+
+from deployval.core.errors import DatasetError, abridged
+from deployval.runs.chunks import Chunk, atomic_file, read_chunk, write_chunk
+from deployval.runs.folders import make_room
+from deployval.runs.host import library_versions, peak_memory_mb
+from deployval.runs.losses import loss_metrics
+from deployval.runs.record import RunRecord
+from deployval.runs.run import EVIDENCE_FILE, RECORD_FILE, Run, images_fingerprint
+from deployval.runs.timing import speed_metrics
+from deployval.tasks.task import Scores, Task
+
+CONFIG_FILE = "config.yaml"
+_CHUNKS = "chunks"
+_RUN_FILES = (
+    *(RECORD_FILE, CONFIG_FILE, EVIDENCE_FILE, _CHUNKS, "predictions*.json", "analytics.json"),
+    *("ground_truth_yolo_pose.json", "plots", "visualize", "report.html"),
+)
+
+
+class RunWriter:
+    """The caller holds the folder's lock."""
+
+    def __init__(self, folder: Path, record: RunRecord, chunks: list[Chunk]) -> None:
+        self.folder, self.record, self.chunks = folder, record, chunks
+
+    @staticmethod
+    def start(
+        folder: Path, record: RunRecord, config: Mapping[str, Any], exist_ok: bool
+    ) -> RunWriter:
+        make_room(folder, _RUN_FILES, exist_ok)
+        _write_record(folder, record)
+        with atomic_file(folder / CONFIG_FILE) as file:
+            file.write(yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode())
+        return RunWriter(folder, record, [])
+
+    @staticmethod
+    def resume(run: Run) -> RunWriter:
+        paths = sorted((run.folder / _CHUNKS).glob("[0-9]*.npz"))
+        return RunWriter(run.folder, run.record, [read_chunk(path) for path in paths])
+
+    def add(self, chunk: Chunk) -> None:
+        """Keep a part of the work, so that a resumed run need not redo it."""
+        folder = self.folder / _CHUNKS
+        folder.mkdir(exist_ok=True)
+        done = [image.index for image in chunk.evidence.images]
+        first = min([*done, *(entry.index or 0 for entry in chunk.skipped)])
+        write_chunk(folder / f"{first:08d}.npz", chunk)
+        self.chunks.append(chunk)
+
+    def finish(self, task: Task) -> Run:
+        whole = Chunk.join(self.chunks)
+        self.chunks.clear()
+        skipped = tuple(dict.fromkeys((*self.record.skipped, *whole.skipped)))
+        if not len(whole.evidence):
+            problems = abridged((entry.problem for entry in skipped), 3)
+            raise DatasetError(f"No image is left to score. {problems}")
+        write_chunk(self.folder / EVIDENCE_FILE, whole)
+        scores = task.reduce(whole.evidence) if self.record.dataset.labeled else Scores({})
+        metrics = {**scores.metrics, **loss_metrics(whole.evidence), **speed_metrics(whole.timings)}
+        record = replace(
+            self.record,
+            status="complete",
+            metrics={key: float(value) for key, value in metrics.items()},
+            per_class=scores.per_class,
+            eval_backend=scores.backend,
+            fingerprints=replace(
+                self.record.fingerprints, images=images_fingerprint(whole.evidence)
+            ),
+            skipped=skipped,
+            setup=whole.timings[0].setup if len(whole.timings) == 1 else None,
+            timings=whole.timings,
+            peak_memory_mb=self.record.peak_memory_mb or round(peak_memory_mb(), 1),
+            versions={**library_versions(), **self.record.versions},
+        )
+        _write_record(self.folder, record)
+        shutil.rmtree(self.folder / _CHUNKS, ignore_errors=True)
+        return Run(self.folder, record)
+
+
+def _write_record(folder: Path, record: RunRecord) -> None:
+    with atomic_file(folder / RECORD_FILE) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(record)) + b"\n")

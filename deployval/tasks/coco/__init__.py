@@ -1,0 +1,1 @@
+"""COCO scoring, by any of three packages that give the same digits."""
