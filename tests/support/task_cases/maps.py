@@ -1,0 +1,3 @@
+"""Small generated datasets, and real ONNX models that score well on them."""
+
+CASES = []
