@@ -1,0 +1,1 @@
+"""Judging stored runs: differences, their uncertainty, and rules."""
