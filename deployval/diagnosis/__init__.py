@@ -1,0 +1,1 @@
+"""Probes that rerun a model to say why it lost accuracy."""
