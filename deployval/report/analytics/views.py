@@ -1,0 +1,152 @@
+"""A stored run's errors, from the very matches that its scores were made of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from deployval.core.arrays import Array
+from deployval.core.evidence import Evidence
+from deployval.core.predictions import Instances, RowsT
+from deployval.report.analytics.curves import Ranking
+from deployval.report.analytics.marks import Mark, match_marks
+from deployval.report.analytics.matches import Matches, explain, pairs_of_hits
+from deployval.runs.run import Run
+from deployval.tasks.best_confidence import Cut, best_cut
+from deployval.tasks.detect import Detect
+from deployval.tasks.instance_agreement import CONFIDENT
+from deployval.tasks.instance_columns import found_in, truth_in
+from deployval.tasks.instances import InstanceTask
+from deployval.tasks.task import Scores
+
+# By the column that holds the shape: the view's name, and what its overlap is called.
+_BOXES = ("box", "IoU")
+_SHAPES = {
+    "masks": ("mask", "mask IoU"),
+    "keypoints": ("keypoints", "OKS"),
+    "rotated": ("obb", "rotated IoU"),
+}
+
+
+@dataclass(frozen=True)
+class View:
+    """One way of matching a run's objects: by their boxes, masks, keypoints or rotated boxes."""
+
+    name: str
+    overlap_name: str
+    task: InstanceTask
+    evidence: Evidence
+    scores: Scores
+
+    @cached_property
+    def _level(self) -> int:
+        return int(np.abs(self.task.thresholds - 0.5).argmin())
+
+    @property
+    def threshold(self) -> float:
+        """0.5, unless the run was scored at other thresholds only."""
+        return float(self.task.thresholds[self._level])
+
+    @property
+    def confidence(self) -> float:
+        return max(CONFIDENT, self.task.scoring.conf)
+
+    @property
+    def rule(self) -> str:
+        return f"{self.overlap_name} {self.threshold:g}"
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        evidence = self.evidence
+        counted = ~self._marked(evidence["ignored"])
+        is_hit = self._marked(evidence["hits"][counted])
+        truths = self.task.truth_counts(evidence)
+        return Ranking(evidence["scores"][counted], evidence["classes"][counted], is_hit, truths)
+
+    @cached_property
+    def best_cut(self) -> Cut:
+        ranking = self.ranking
+        return best_cut(ranking.scores, ranking.is_hit, int(ranking.truths.sum()))
+
+    @cached_property
+    def matches(self) -> list[Matches]:
+        return [self.matches_of(place) for place in range(len(self.evidence))]
+
+    def matches_of(self, place: int) -> Matches:
+        row, size = self.evidence.row(place), self.evidence.images[place].size
+        kept = (row["scores"] >= self.confidence) & ~self._marked(row["ignored"])
+        found, truth = found_in(row).take(kept), truth_in(row).take(~row["truth_ignored"])
+        overlaps = np.zeros((len(found), len(truth)))
+        if overlaps.size:
+            overlaps = self.task.overlaps(_classless(found), _classless(truth), size)
+        alike = overlaps * (found.classes[:, None] == truth.classes)
+        right = pairs_of_hits(alike, self._marked(row["hits"][kept]), self.threshold)
+        return explain(found, truth, overlaps, right, self.threshold)
+
+    @property
+    def cut_rule(self) -> str:
+        return f"confidence {self.confidence:g}, {self.rule}"
+
+    @cached_property
+    def image_counts(self) -> Array:
+        """Images x (true positives, false positives, false negatives)."""
+        return np.array([matches.counts for matches in self.matches])
+
+    @property
+    def image_errors(self) -> Array:
+        return self.image_counts[:, 1:].sum(axis=1)
+
+    def worst_places(self) -> Array:
+        return np.argsort(-self.image_errors, kind="stable")[: np.count_nonzero(self.image_errors)]
+
+    def marks(self, place: int, **style: bool) -> list[Mark]:
+        size = self.evidence.images[place].size
+        return match_marks(self.matches[place], self.task.scoring.names, size, **style)
+
+    def errors_by_kind(self) -> Array:
+        return np.sum([matches.errors_by_kind() for matches in self.matches], axis=0)
+
+    def confusions(self) -> Array:
+        matrix = np.zeros((len(self.task.scoring.names) + 1,) * 2, np.int32)
+        for matches in self.matches:
+            matches.add_to(matrix)
+        return matrix
+
+    def _marked(self, bits: Array) -> Array:
+        return bits >> self._level & 1 == 1
+
+
+def main_view(run: Run) -> View | None:
+    """The view behind the main key; None unless the run holds labeled objects."""
+    if not isinstance(run.task, InstanceTask) or "hits" not in run.evidence:
+        return None
+    shapes = (names for column, names in _SHAPES.items() if f"truth_{column}" in run.evidence)
+    name, overlap_name = _BOXES if type(run.task) is Detect else next(shapes, _BOXES)
+    scores = Scores(run.record.metrics, run.record.per_class)
+    return View(name, overlap_name, run.task, run.evidence, scores)
+
+
+def all_views(run: Run) -> list[View]:
+    """The main view comes last, after that of the boxes around masks or keypoints."""
+    main = main_view(run)
+    if main is None:
+        return []
+    return [_box_view(main), main] if main.name in ("mask", "keypoints") else [main]
+
+
+def _box_view(main: View) -> View:
+    task, rows = Detect(main.task.scoring), []
+    for place, image in enumerate(main.evidence.images):
+        row = main.evidence.row(place)
+        found = Instances(row["boxes"], row["scores"], row["classes"])
+        truth = replace(truth_in(row), masks=None, keypoints=None)
+        rows.append((image, task.measure(found, truth, image.size)))
+    evidence = Evidence.from_rows(rows)
+    return View(*_BOXES, task, evidence, task.reduce(evidence))
+
+
+def _classless(objects: RowsT) -> RowsT:
+    # A task may skip the overlaps between classes, which are the confusions.
+    return replace(objects, classes=np.zeros_like(objects.classes))  # type: ignore

@@ -1,0 +1,157 @@
+"""Which plots a run gets. That goes by what its evidence holds."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from deployval.core.options import Options
+from deployval.report.analytics.curves import RECALLS
+from deployval.report.analytics.marks import image_of
+from deployval.report.analytics.stored import ANALYTICS_FILE, write_analytics
+from deployval.report.analytics.views import View, all_views
+from deployval.report.plots.charts import (
+    CurveSet,
+    bar_chart,
+    class_chart,
+    confusion_chart,
+    curve_chart,
+)
+from deployval.report.plots.fonts import font_manager
+from deployval.report.plots.pictures import picture_name, save_picture, worst_name
+from deployval.runs.run import Run
+from deployval.tasks.task import UNDEFINED, Scores, Task
+
+WORST_IMAGES = 16
+_CLASS_CHARTS = {"AP": "ap", "AR": "recall", "recall": "recall", "IoU": "iou", "PQ": "pq"}
+
+
+def draw_plots(run: Run, options: Options, folder: Path | None = None) -> None:
+    """Into the run's folder, or else all into `folder`. Each failure is a warning."""
+    home, plots = folder or run.folder, folder or run.folder / "plots"
+    if not run.record.dataset.labeled:
+        warnings.warn(f"{run.folder} has no labels, so there is nothing to plot.", stacklevel=2)
+        return
+    views = all_views(run)
+    if options.save_plots:
+        if views:
+            with _guarded(ANALYTICS_FILE):
+                write_analytics(views, home)
+        with _guarded("The charts"):
+            font_manager()  # without matplotlib, one warning is enough
+            _draw_charts(run, views, plots)
+    if views:
+        _draw_pictures(run, views[-1], options, home, plots)
+
+
+@contextmanager
+def _guarded(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # one picture never costs the others
+        warnings.warn(f"{what} could not be written: {error}", stacklevel=3)
+
+
+def _draw_charts(run: Run, views: list[View], folder: Path) -> None:
+    if not views:
+        scores = Scores(run.record.metrics, run.record.per_class)
+        _draw_scores(run.task, scores, run.record.model.name, "", folder)
+    for view in views:
+        _draw_scores(view.task, view.scores, run.record.model.name, view.name, folder)
+        suffix, names = "" if view is views[0] else f"_{view.name}", view.task.scoring.names
+        with _guarded(name := f"confusion_matrix{suffix}.png"):
+            confusion_chart(view.confusions(), names, view.cut_rule).save(folder / name)
+        if isinstance(view, View) and view.ranking.truths.any():
+            for stem, curves in _curve_sets(view).items():
+                with _guarded(name := f"{stem}_curve{suffix}.png"):
+                    curve_chart(curves, names).save(folder / name)
+
+
+def _draw_scores(task: Task, scores: Scores, model: str, kind: str, folder: Path) -> None:
+    prefix = {"": "", "keypoints": "pose_"}.get(kind, f"{kind}_")
+    if bars := _shares(task, scores.metrics):
+        with _guarded(name := f"{prefix}metrics.png"):
+            title = f"{prefix}metrics".replace("_", " ").capitalize().replace("Obb", "OBB")
+            bar_chart(title, model if model.isascii() else "", bars).save(folder / name)
+    for column in scores.per_class[0].values if scores.per_class else ():
+        if column in _CLASS_CHARTS:
+            values = {score.index: score.values[column] for score in scores.per_class}
+            values = {index: value for index, value in values.items() if value != UNDEFINED}
+            stem = "_".join(filter(None, ("per_class", _CLASS_CHARTS[column], kind)))
+            title = "Average recall" if column == "AR" else column[0].upper() + column[1:]
+            with _guarded(name := f"{stem}.png"):
+                chart = class_chart(f"{title} by class", values, task.scoring.names)
+                chart.save(folder / name)
+
+
+def _shares(task: Task, metrics: Mapping[str, float]) -> list[tuple[str, float]]:
+    """The keys that fit on one axis from 0 to 1."""
+    infos = {key: task.key_info(key) for key in metrics if key.startswith("metrics/")}
+    return [
+        (key.removeprefix("metrics/"), metrics[key])
+        for key, info in infos.items()
+        if (info.scale, info.better, info.alias_of) == ("share", "higher", None)
+        and metrics[key] != UNDEFINED
+        and not key.startswith("metrics/loss")
+    ]
+
+
+def _curve_sets(view: View) -> dict[str, CurveSet]:
+    table, cut = view.ranking.precision_by_recall(), view.best_cut
+    curves, pooled = view.ranking.curves(500), view.ranking.pooled().curves(500)
+    mean_name = f"mean of classes, AP {table.mean():.3f}"
+    sets = {
+        "pr": CurveSet(
+            *("Precision against recall", f"At {view.rule}", "Recall", "Precision"),
+            *(RECALLS, table, curves.classes, table.mean(axis=0), mean_name),
+        )
+    }
+    for stem, field in (("f1", "f1"), ("p", "precision"), ("r", "recall")):
+        name, value = field.capitalize(), getattr(cut, field)
+        best = f". Circled: {value:.3f} at the confidence of the best F1, {cut.confidence:.3f}"
+        note = f"At {view.rule}{best if cut.f1 else ''}"
+        sets[stem] = CurveSet(
+            *(f"{name} against confidence", note, "Confidence", name),
+            *(curves.confidence, getattr(curves, field), curves.classes),
+            *(getattr(pooled, field)[0], "all classes pooled"),
+            point=(cut.confidence, value) if cut.f1 else None,
+        )
+    return sets
+
+
+def _draw_pictures(run: Run, view: View, options: Options, home: Path, plots: Path) -> None:
+    images, errors = view.evidence.images, view.image_errors
+    wanted: list[tuple[int, Path, bool]] = []
+    if options.save_plots:
+        for stale in plots.glob("worst/[0-9][0-9]_err[0-9]*_*.jpg"):
+            stale.unlink()
+        for rank, place in enumerate(view.worst_places()[:WORST_IMAGES]):
+            name = worst_name(rank, errors[place], images[place].name)
+            wanted.append((place, plots / "worst" / name, True))
+        count = len(images) if options.plot_samples < 0 else min(options.plot_samples, len(images))
+        for number, place in enumerate(np.arange(count) * len(images) // max(count, 1)):
+            wanted.append((place, plots / "samples" / f"val_sample_{number:02d}.jpg", False))
+    for place, ref in enumerate(images) if options.visualize else ():
+        folder = home / "visualize" / ("errors" if errors[place] else "correct")
+        wanted.append(
+            (place, folder / picture_name(f"{ref.index:06d}", ref.name), errors[place] > 0)
+        )
+    absent = set()
+    for place, path, stress_errors in wanted:
+        with _guarded(path.name):
+            if (image := image_of(run, place)) is None:
+                absent.add(images[place].name)
+                continue
+            style = {"labels": options.show_labels, "scores": options.show_conf}
+            save_picture(image, view.marks(place, stress_errors=stress_errors, **style), path)
+    # A training loop's images need not be files.
+    if absent and home == run.folder:
+        warnings.warn(
+            f"{len(absent)} images were not drawn, such as {min(absent)}: they are not in "
+            f"{run.record.dataset.image_root} as they were scored.",
+            stacklevel=3,
+        )
