@@ -1,0 +1,69 @@
+"""Small edits to ONNX graphs, before and after a converter."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from deployval.core.errors import OptionError, abridged, nearest_hint
+from deployval_engines.onnx_decoding import decoding_nodes, name_nodes, tensors_read
+
+
+def float_nodes(graph: Any, asked: Sequence[str], model: str) -> set[str]:
+    """The names of the nodes to leave alone: the decoding and those asked for."""
+    shared = [node for node in graph.node if node.name and node.name in asked]
+    name_nodes(graph)
+    names = [node.name for node in graph.node]
+    if unknown := [name for name in asked if name not in names]:
+        raise OptionError(
+            f"keep_float names {abridged(map(repr, unknown))}, but {model} has no such node."
+            f"{nearest_hint(unknown[0], names)} Use the names of the source model's nodes."
+        )
+    return {*asked, *(node.name for node in (*shared, *decoding_nodes(graph)))}
+
+
+def producers(graph: Any) -> dict[str, Any]:
+    return {output: node for node in graph.node for output in node.output}
+
+
+def undo_round_trips(graph: Any, readers: Collection[str], origins: dict[str, str]) -> None:
+    """Give the named nodes, and the graph's outputs, each tensor's origin in place of it."""
+    import onnx
+
+    for node in graph.node:
+        if node.name in readers:
+            node.input[:] = [origins.get(name, name) for name in node.input]
+    made_by = producers(graph)
+    for name in (output.name for output in graph.output if output.name in origins):
+        node = made_by[name]
+        node.CopyFrom(onnx.helper.make_node("Identity", [origins[name]], [name], node.name))
+    _drop_unused(graph)
+
+
+def _drop_unused(graph: Any) -> None:
+    """The nodes must be in order."""
+    used = {value.name for value in (*graph.output, *graph.input)}
+    for place in reversed(range(len(graph.node))):
+        if used.isdisjoint(graph.node[place].output):
+            del graph.node[place]
+        else:
+            used.update(tensors_read(graph.node[place]))
+    for listed in (graph.initializer, graph.value_info):
+        for place in reversed(range(len(listed))):
+            if listed[place].name not in used:
+                del listed[place]
+
+
+@contextmanager
+def quiet_logging() -> Iterator[None]:
+    """The converters log advice to the root logger, which would also configure it."""
+    handler, before = logging.NullHandler(), logging.root.manager.disable
+    logging.root.addHandler(handler)
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)
+        logging.root.removeHandler(handler)
