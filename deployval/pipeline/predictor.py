@@ -13,7 +13,7 @@ from deployval.core.arrays import Array, Image
 from deployval.core.errors import OutputError
 from deployval.core.limits import Limits
 from deployval.pipeline.clock import Clock
-from deployval.recipes.feed import Feeder, fixed_batch
+from deployval.recipes.feed import Feeder, Prepared, fixed_batch
 from deployval.recipes.head import Outputs
 from deployval.recipes.placement import Placement
 from deployval.recipes.recipe import Recipe
@@ -62,7 +62,8 @@ class RecipePredictor:
         with self._streams, clock.stage("inference"):
             outputs = self._engine.infer(feed)
         if on_outputs:
-            on_outputs({name: output[: len(images)] for name, output in outputs.items()})
+            real = slice(len(images) if slots > len(images) else None)
+            on_outputs({name: output[real] for name, output in outputs.items()})
         with clock.stage("postprocess"):
             widened = {name: _widened(output) for name, output in outputs.items()}
             return list(zip(self._recipe.head.split(widened, slots), placements, strict=False))
@@ -93,10 +94,14 @@ class FlipPredictor:
     ) -> list[Any]:
         plain = self.inner(images, clock, on_outputs)
         with clock.stage("preprocess"):
-            flipped = [np.ascontiguousarray(image[:, ::-1]) for image in images]
+            flipped = [_mirrored(image) for image in images]
         triples = zip(plain, self.inner(flipped, clock), images, strict=True)
         with clock.stage("postprocess"):
             return [
                 self.task.merge_mirrored(ours, mirrored, image.shape[:2], self.limits)
                 for ours, mirrored, image in triples
             ]
+
+
+def _mirrored(image: Any) -> Any:
+    return image.mirrored() if isinstance(image, Prepared) else np.ascontiguousarray(image[:, ::-1])

@@ -4,32 +4,58 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from deployval.core.arrays import Array, Image, Size
 from deployval.core.errors import RecipeError
 from deployval.recipes.placement import Placement
-from deployval.recipes.recipe import Recipe
+from deployval.recipes.recipe import Recipe, SideInput
 from deployval_engines.protocol import TensorSpec
+
+# Sizes are the canvas's, so boxes come out in canvas pixels like every other model's.
+_USUAL_INPUTS: dict[str, SideInput] = {"orig_target_sizes": "width_height", "pixel_mask": "mask"}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An image that a loader has already stretched and scaled. It is fed as it is."""
+
+    tensor: Array  # channels x height x width
+    image_size: Size  # of the picture that it was made from
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """As of the picture."""
+        return (*self.image_size, 3)
+
+    def mirrored(self) -> Prepared:
+        return Prepared(self.tensor[..., ::-1], self.image_size)
 
 
 def image_input(inputs: Sequence[TensorSpec]) -> TensorSpec:
-    images = [spec for spec in inputs if spec.shape is None or len(spec.shape) == 4]
-    if not images:
-        shapes = {spec.name: spec.shape for spec in inputs}
-        raise RecipeError(f"No input of this model takes a batch of images: {shapes}.")
-    return images[0]
+    """The first input of rank 4 or of no declared rank; failing that, one with no batch axis."""
+    candidates = [spec for spec in inputs if spec.name not in _USUAL_INPUTS]
+    for rank in (4, 3):
+        for spec in candidates:
+            if spec.shape is None or len(spec.shape) == rank:
+                return spec
+    shapes = {spec.name: spec.shape for spec in inputs}
+    raise RecipeError(f"No input of this model takes an image: {shapes}.")
 
 
 def fixed_batch(inputs: Sequence[TensorSpec]) -> int | None:
     shape = image_input(inputs).shape
-    return shape[0] if shape else None
+    if not shape:
+        return None
+    return shape[0] if len(shape) == 4 else 1
 
 
 def fixed_size(inputs: Sequence[TensorSpec], layout: str = "nchw") -> Size | None:
     shape = image_input(inputs).shape or (None,) * 4
-    height, width = shape[2:] if layout == "nchw" else shape[1:3]
+    height, width = shape[-2:] if layout == "nchw" else shape[-3:-1]
     return (height, width) if height and width else None
 
 
@@ -40,28 +66,44 @@ class Feeder:
         self._recipe = recipe
         self._input = image_input(inputs)
         self._local = threading.local()
-        others = [spec.name for spec in inputs if spec is not self._input]
-        if others:
-            raise RecipeError(f"The recipe {recipe.name!r} has nothing to feed to {others}.")
-        if np.dtype(self._input.dtype).kind in "iu" and recipe.pixels.divisor != 1:
-            raise RecipeError(
-                f"Input {self._input.name!r} is {self._input.dtype}, but the recipe scales the "
-                "pixels. Set pixels.divisor to 1."
-            )
+        self._others = [spec for spec in inputs if spec is not self._input]
+        self._contents = {**_USUAL_INPUTS, **(recipe.inputs or {})}
+        self._check()
 
     def __call__(
-        self, images: Sequence[Image], slots: int
+        self, images: Sequence[Image | Prepared], slots: int
     ) -> tuple[dict[str, Array], list[Placement]]:
         """A batch of `slots` images, of which those past `images` repeat the last."""
-        resize, pixels = self._recipe.resize, self._recipe.pixels
-        placements = []
-        for slot, image in enumerate(images):
-            resized, placement = resize.apply(image)
-            batch = self._buffer(slots, placement.canvas)
-            pixels.write(resized, placement, resize.padding, batch[slot])
-            placements.append(placement)
+        placements = [self._write(image, slot, slots) for slot, image in enumerate(images)]
+        if any(placement.canvas != placements[0].canvas for placement in placements):
+            raise RecipeError("The images of one batch came out in several sizes. Use batch=1.")
+        batch = self._local.buffer
         batch[len(images) :] = batch[len(images) - 1]
-        return {self._input.name: batch.astype(self._input.dtype, copy=False)}, placements
+        if np.dtype(self._input.dtype).kind in "iu":
+            np.rint(batch, out=batch)
+        batch = batch.astype(self._input.dtype, copy=False)
+        feed = {self._input.name: batch[0] if len(self._input.shape or ()) == 3 else batch}
+        padded = placements + placements[-1:] * (slots - len(images))
+        for spec in self._others:
+            values = [_side_input(self._contents[spec.name], spec, place) for place in padded]
+            feed[spec.name] = np.array(values, spec.dtype)
+        return feed, placements
+
+    def _write(self, image: Image | Prepared, slot: int, slots: int) -> Placement:
+        resize, pixels = self._recipe.resize, self._recipe.pixels
+        if not isinstance(image, Prepared):
+            resized, placement = resize.apply(image)
+            out = self._buffer(slots, placement.canvas)[slot]
+            pixels.write(resized, placement, resize.padding, out)
+            return placement
+        if image.tensor.ndim != 3 or len(image.tensor) != pixels.channels:
+            raise RecipeError(
+                f"A preprocessed image has shape {list(image.tensor.shape)}, but the model takes "
+                f"[{pixels.channels}, height, width]."
+            )
+        canvas = image.tensor.shape[1], image.tensor.shape[2]
+        pixels.planes_of(self._buffer(slots, canvas)[slot])[:] = image.tensor
+        return Placement.of(image.image_size, canvas, canvas)
 
     def _buffer(self, slots: int, canvas: Size) -> Array:
         pixels = self._recipe.pixels
@@ -71,3 +113,43 @@ class Feeder:
         if buffer is None or buffer.shape != shape:
             buffer = self._local.buffer = np.empty(shape, np.float32)
         return buffer
+
+    def _check(self) -> None:
+        recipe, pixels, spec = self._recipe, self._recipe.pixels, self._input
+        others = [other.name for other in self._others]
+        if unfed := [name for name in others if name not in self._contents]:
+            raise RecipeError(
+                f"The recipe {recipe.name!r} has nothing to feed to {unfed}. Under `inputs` in a "
+                f"YAML recipe, give each one of: {', '.join(get_args(SideInput))}."
+            )
+        if absent := [name for name in recipe.inputs or () if name not in others]:
+            raise RecipeError(
+                f"The recipe feeds {absent}, but the model's other inputs are {others}."
+            )
+        if np.dtype(spec.dtype).kind in "iu" and pixels.divisor != 1:
+            raise RecipeError(
+                f"Input {spec.name!r} is {spec.dtype}, but the recipe scales the pixels. "
+                "Set pixels.divisor to 1."
+            )
+        channels = spec.shape[-3 if pixels.layout == "nchw" else -1] if spec.shape else None
+        if channels not in (None, pixels.channels):
+            raise RecipeError(
+                f"Input {spec.name!r} has shape {list(spec.shape or ())}, but the recipe feeds "
+                f"{pixels.order} as {pixels.layout}. Check pixels.order and pixels.layout."
+            )
+
+
+def _side_input(content: SideInput, spec: TensorSpec, placement: Placement) -> Array:
+    if content == "ones":
+        return np.ones([side or 1 for side in (spec.shape or (1, 2))[1:]])
+    if content != "mask":
+        return np.array(placement.canvas[:: -1 if content == "width_height" else 1])
+    mask = np.zeros(placement.canvas, np.uint8)
+    mask[placement.on_canvas] = 1
+    # Some exports freeze the mask at a small size, which the model then scales to its features.
+    frozen = (spec.shape or (None, None))[-2:]
+    rows, columns = (
+        np.arange(wanted or side) * side // (wanted or side)
+        for wanted, side in zip(frozen, placement.canvas, strict=True)
+    )
+    return mask[rows][:, columns] if any(frozen) else mask

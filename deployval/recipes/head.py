@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
-from deployval.core.arrays import Array
-from deployval.core.boxes import clip
+import numpy as np
+
+from deployval.core.arrays import Array, Size
+from deployval.core.boxes import centers_to_corners, clip
 from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
+from deployval.core.nms import suppress
 from deployval.core.predictions import Instances, Prediction, Rows
 from deployval.recipes.part import Part
 from deployval.recipes.placement import Placement
 
 Outputs = Mapping[str, Array]
+BoxForm = Literal["centers", "corners"]  # cx, cy, w, h, or x1, y1, x2, y2
 
 
 class Head(Part, frozen=True, kw_only=True):
@@ -57,6 +62,18 @@ class BoxHead(Head, frozen=True, kw_only=True):
     def find(self, outputs: Outputs, placement: Placement, limits: Limits) -> Found:
         raise NotImplementedError
 
+    def suppressed(
+        self, found: Found, placement: Placement, limits: Limits, clip_first: bool = False
+    ) -> Found:
+        """With `clip_first`, boxes overlap only inside the image, and those outside it go."""
+        if clip_first:
+            found = found.take(is_visible(found.boxes, placement))
+        boxes = (
+            clip(placement.to_image(found.boxes), placement.image) if clip_first else found.boxes
+        )
+        groups = limits.groups_of(found.classes)
+        return found.take(suppress(boxes, groups, limits.iou, limits.max_det))
+
     def instances(self, found: Found, placement: Placement) -> Instances:
         boxes = placement.to_image(found.boxes)
         boxes = clip(boxes, placement.image) if self.clip else boxes
@@ -64,6 +81,35 @@ class BoxHead(Head, frozen=True, kw_only=True):
 
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Instances:
         return self.instances(self.find(outputs, placement, limits), placement)
+
+
+def is_visible(boxes: Array, placement: Placement) -> Array:
+    """Which boxes on the canvas cover some of the image."""
+    clipped = clip(placement.to_image(boxes), placement.image)
+    return (clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1])
+
+
+def best_first(scores: Array, conf: float, most: int) -> Array:
+    """The places of the `most` highest scores above conf. Ties keep their order."""
+    above = np.flatnonzero(scores > conf)
+    if len(above) > 4 * most:  # sorting is slower than finding the cut
+        above = above[scores[above] >= np.partition(scores[above], -most)[-most]]
+    return above[np.argsort(-scores[above], kind="stable")[:most]]
+
+
+def sigmoid(logits: Array) -> Array:
+    return 1 / (1 + np.exp(-np.maximum(logits, -80)))
+
+
+def softmax(logits: Array) -> Array:
+    """Over the last axis."""
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def canvas_corners(boxes: Array, form: BoxForm, normalized: bool, canvas: Size) -> Array:
+    corners = centers_to_corners(boxes) if form == "centers" else boxes
+    return corners * np.array(canvas[::-1] * 2, np.float32) if normalized else corners
 
 
 def output_of(outputs: Outputs, which: str | int, rank: int | None = None) -> Array:

@@ -27,6 +27,10 @@ class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def channels(self) -> int:
         return 1 if self.order == "gray" else 3
 
+    def planes_of(self, tensor: Array) -> Array:
+        """One image in this layout, seen as channels x height x width."""
+        return tensor if self.layout == "nchw" else tensor.transpose(2, 0, 1)
+
     def write(
         self,
         resized: Array,
@@ -35,7 +39,7 @@ class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         out: Array,
     ) -> None:
         """Fill `out`, one float32 image in this layout, with no full-size copy in between."""
-        planes = out if self.layout == "nchw" else out.transpose(2, 0, 1)
+        planes = self.planes_of(out)
         rows, columns = placement.on_canvas
         for channel, source in enumerate(self._planes(resized[placement.on_resized])):
             plane = planes[channel]
@@ -61,3 +65,4 @@ class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 IMAGENET = Pixels(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+IMAGENET_BGR = Pixels(order="bgr", mean=IMAGENET.mean[::-1], std=IMAGENET.std[::-1])

@@ -18,6 +18,7 @@ class Placement:
     canvas: Size
     offset: tuple[int, int]  # x, y; negative where the canvas crops the resized image
     scale: tuple[float, float]  # x, y
+    shift: tuple[float, float] = (0, 0)  # a further offset, where a warp moved the pixels itself
 
     @staticmethod
     def of(image: Size, resized: Size, canvas: Size, offset: tuple[int, int] = (0, 0)) -> Placement:
@@ -42,5 +43,5 @@ class Placement:
     def to_image(self, points: Array) -> Array:
         """Canvas pixels as image pixels. The last axis is x, y, or several such pairs."""
         pairs = points.shape[-1] // 2
-        offset = np.array(self.offset * pairs, np.float32)
+        offset = np.add(self.offset * pairs, self.shift * pairs, dtype=np.float32)
         return (points - offset) / np.array(self.scale * pairs, np.float32)

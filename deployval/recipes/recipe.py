@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Struct
 
 from deployval.recipes.head import Head
 from deployval.recipes.pixels import Pixels
 from deployval.recipes.resize import Resize
+
+# What a further input can be fed, for each image. "mask" is 1 on the image and 0 on the padding.
+SideInput = Literal["width_height", "height_width", "mask", "ones"]
 
 
 class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -14,5 +19,6 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     task: str = "detect"
     resize: Resize
     pixels: Pixels = Pixels()
+    inputs: dict[str, SideInput] | None = None  # for inputs other than the image, by name
     head: Head
     names: tuple[str, ...] | None = None  # by class id; an empty one is a slot that is not used

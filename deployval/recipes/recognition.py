@@ -34,12 +34,13 @@ def choose_recipe(
 
     `fallback` serves a model without metadata, as a reference's recipe does for its export.
     """
-    subject = Subject(engine)
+    subject = Subject(engine, size)
     if given is None:
         match = _recognize(subject, fallback)
     else:
         match = Match(resolve_recipe(given), "it was asked for")
-    recipe = _sized(match.recipe, subject, size)
+    match = _sized(match, subject, size)
+    recipe = match.recipe
     if crop_pct is not None:
         if not isinstance(recipe.resize, CenterCrop):
             raise OptionError(f"crop_pct is given, but the recipe {recipe.name!r} does not crop.")
@@ -93,11 +94,21 @@ def _ask_makers(question: str, subject: Subject) -> list[Match]:
     return [match for ask in askable if ask for match in ask(subject)]
 
 
-def _sized(recipe: Recipe, subject: Subject, asked: Size | None) -> Recipe:
-    fixed = fixed_size(subject.info.inputs, recipe.pixels.layout)
+def _sized(match: Match, subject: Subject, asked: Size | None) -> Match:
+    recipe, assumptions = match.recipe, match.assumptions
+    fixed, resize = fixed_size(subject.info.inputs, recipe.pixels.layout), recipe.resize
     if fixed and asked and fixed != asked:
         raise OptionError(
             f"imgsz is {asked[0]}x{asked[1]}, but the model takes only {fixed[0]}x{fixed[1]}. "
             "Leave imgsz out, or export the model at that size."
         )
-    return replace(recipe, resize=replace(recipe.resize, size=fixed or asked or recipe.resize.size))
+    if fixed:
+        resize = resize.fixed_at(fixed, masked="pixel_mask" in subject.input_names)
+    elif asked:
+        resize = resize.at(asked)
+    if fixed and recipe.resize.varies and not resize.varies:
+        assumptions += (
+            f"The export takes only {fixed[0]}x{fixed[1]}, so images are fitted to that by "
+            f"{resize.__struct_config__.tag}. Its maker lets the size follow each image.",
+        )
+    return Match(replace(recipe, resize=resize), match.reason, assumptions)

@@ -6,17 +6,84 @@ from msgspec.structs import replace
 
 from deployval.core.arrays import Size
 from deployval.core.errors import RecipeError
+from deployval.recipes.head import BoxHead
 from deployval.recipes.heads.dense_boxes import DenseBoxes
+from deployval.recipes.heads.final_boxes import BoxLists, FinalRows
+from deployval.recipes.heads.query_boxes import QueryBoxes
+from deployval.recipes.pixels import IMAGENET, IMAGENET_BGR, Pixels
 from deployval.recipes.recipe import Recipe
-from deployval.recipes.resize import Letterbox
+from deployval.recipes.resize import CenterWarp, Letterbox, Original, Resize, ShortSide, Stretch
 from deployval.recipes.subject import Match, Subject
 
-YOLO9 = Recipe(
-    name="yolo9",
-    resize=Letterbox(size=(640, 640), anchor="top-left", rounding="floor", undo="ratio"),
-    head=DenseBoxes(boxes="corners", clip_before_nms=True),
-)
-NAMED = {"yolo9": YOLO9}
+_RGB = Pixels()
+_CORNER = Letterbox(anchor="top-left", rounding="floor", undo="ratio", prefit="floor")
+_TWICE = Stretch(prefit="floor")
+_PILLOW = Stretch(filter="pil-bilinear")
+_SHORT_SIDE = ShortSide(size=(800, 800), filter="float-linear", rounding="floor", pad_to=32)
+
+_COLUMNS = DenseBoxes(boxes="corners", clip_before_nms=True)
+_ROWS = replace(_COLUMNS, layout="channels_last")
+_PYRAMID = replace(_ROWS, max_candidates=1000, cap_each=(8, 16, 32, 64, 128))
+_QUERIES = QueryBoxes()
+_SPARSE_QUERIES = QueryBoxes(top_k=300, coco_80="before")
+
+_TABLE: dict[str, tuple[Resize, Pixels, BoxHead]] = {
+    "yolo9 yolo9_p2 yolo7": (_CORNER, _RGB, _COLUMNS),
+    "yolo9_e2e": (_CORNER, _RGB, replace(_COLUMNS, nms=False)),
+    "yolo2 yolo3 yolo4": (replace(_CORNER, fill=128), _RGB, _COLUMNS),
+    "yolo1": (_TWICE, _RGB, _COLUMNS),
+    "yolox": (
+        _CORNER,
+        Pixels(order="bgr", divisor=1),
+        replace(_ROWS, boxes="centers", objectness=True, candidates="best"),
+    ),
+    "rtmdet": (_CORNER, IMAGENET_BGR, replace(_ROWS, cap_each=(8, 16, 32))),
+    "picodet": (Stretch(), IMAGENET, replace(_PYRAMID, cap_each=(8, 16, 32, 64))),
+    "ppyoloe": (Stretch(), IMAGENET, replace(_ROWS, scores_output=1, max_candidates=1024)),
+    "yolonas": (
+        Letterbox(filter="pil-bilinear", longest=636, undo="ratio"),
+        _RGB,
+        replace(_ROWS, scores_output=1, candidates="best", max_candidates=1000),
+    ),
+    "dfine deim rtdetr rtdetrv4": (_TWICE, _RGB, _QUERIES),
+    "rtdetrv2": (_PILLOW, _RGB, _QUERIES),
+    "deimv2 tinyformer gtr": (_PILLOW, IMAGENET, _QUERIES),
+    "ec": (_TWICE, IMAGENET, _QUERIES),
+    "lwdetr deformable_detr dinodetr": (_PILLOW, IMAGENET, _SPARSE_QUERIES),
+    "detr": (_PILLOW, IMAGENET, QueryBoxes(activation="softmax", coco_80="before")),
+    "rfdetr": (
+        Stretch(filter="float-linear"),
+        IMAGENET,
+        QueryBoxes(logits_output="labels", boxes_output="dets", coco_80="after", clip=True),
+    ),
+    "faster_rcnn mask_rcnn": (Original(), _RGB, BoxLists()),
+    "retinanet": (_SHORT_SIDE, IMAGENET, _PYRAMID),
+    "fcos": (_SHORT_SIDE, IMAGENET, replace(_PYRAMID, skip=1, top_k=100)),
+    "ssd": (
+        Stretch(filter="float-linear"),
+        Pixels(mean=(0.48235, 0.45882, 0.40784), std=(1 / 255, 1 / 255, 1 / 255)),
+        replace(_COLUMNS, max_candidates=400, cap_each="class", top_k=200),
+    ),
+    "efficientdet": (
+        replace(_CORNER, filter="pil-bilinear", fill=(124, 116, 104), prefit=None),
+        IMAGENET,
+        FinalRows(nms=True),
+    ),
+    "centernet": (
+        CenterWarp(),
+        Pixels(order="bgr", mean=(0.408, 0.447, 0.470), std=(0.289, 0.274, 0.278)),
+        FinalRows(),
+    ),
+}
+FAMILIES = {
+    family: Recipe(name=f"libreyolo_{family}", resize=resize, pixels=pixels, head=head)
+    for families, (resize, pixels, head) in _TABLE.items()
+    for family in families.split()
+}
+YOLO9 = replace(FAMILIES["yolo9"], name="yolo9", resize=replace(_CORNER, size=(640, 640)))
+NAMED = {"yolo9": YOLO9, **{recipe.name: recipe for recipe in FAMILIES.values()}}
+
+_DEIMV2_WITHOUT_MEAN = ("atto", "femto", "pico", "n")
 
 
 def task_of(model: Subject) -> str | None:
@@ -42,11 +109,37 @@ def reason(model: Subject) -> str:
     return f"the metadata is LibreYOLO's, for {family_of(model)} and the task {task_of(model)}"
 
 
+def base_recipe(model: Subject) -> Recipe:
+    """The resize, pixels and box head of the family's detector, for a task to adapt."""
+    family, metadata = family_of(model), model.info.metadata
+    if family not in FAMILIES:
+        raise RecipeError(
+            f"LibreYOLO's family {family!r} is not supported for the task {task_of(model)}. "
+            "Describe the model in a YAML file, and pass --recipe."
+        )
+    if metadata.get("deepstream") == "true" or "input_profile" in metadata:
+        made_for = "event histograms" if "input_profile" in metadata else "DeepStream"
+        raise RecipeError(
+            f"This export of LibreYOLO's {family} is made for {made_for}, which is not supported. "
+            "Validate a plain export."
+        )
+    recipe, size = FAMILIES[family], metadata.get("size", metadata.get("model_size"))
+    resize, pixels, head = recipe.resize, recipe.pixels, recipe.head
+    if not isinstance(resize, Original):
+        resize = resize.at(size_of(model))
+    if metadata.get("letterbox_pad") == "center" and isinstance(resize, Letterbox):
+        resize = replace(resize, anchor="center")
+    if family == "deimv2" and size in _DEIMV2_WITHOUT_MEAN:
+        pixels = _RGB
+    if family == "lwdetr" and size == "t":
+        head = replace(head, top_k=100)
+    if metadata.get("nms", "").lower() == "true":
+        # The rows that the graph's own NMS chose are what ships, not the raw output beside them.
+        head = FinalRows()
+    return replace(recipe, resize=resize, pixels=pixels, head=head)
+
+
 def from_metadata(model: Subject) -> list[Match]:
     if task_of(model) != "detect":
         return []
-    if family_of(model) != "yolo9":
-        raise RecipeError(f"LibreYOLO's family {family_of(model)!r} is not supported.")
-    centered = model.info.metadata.get("letterbox_pad") == "center"
-    resize = replace(YOLO9.resize, size=size_of(model), anchor="center" if centered else "top-left")
-    return [Match(replace(YOLO9, resize=resize), reason(model))]
+    return [Match(base_recipe(model), reason(model))]

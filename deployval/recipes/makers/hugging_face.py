@@ -1,0 +1,134 @@
+"""Transformers' detectors, and the reading of preprocessor_config.json that all tasks share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from deployval.core.errors import RecipeError
+from deployval.recipes.heads.query_boxes import QueryBoxes
+from deployval.recipes.pixels import IMAGENET, Pixels
+from deployval.recipes.recipe import Recipe
+from deployval.recipes.resize import Filter, Letterbox, Resize, ShortSide, Stretch
+from deployval.recipes.serialization import names_by_id
+from deployval.recipes.subject import Match, Subject
+
+# By Pillow's numbers.
+_FILTERS: tuple[Filter, ...] = (
+    *("pil-nearest", "pil-lanczos", "pil-bilinear", "pil-bicubic", "pil-box", "pil-hamming"),
+)
+_SOFTMAX = QueryBoxes(logits_output="logits", activation="softmax", relative_to="image")
+_SIGMOID = QueryBoxes(logits_output="logits", relative_to="image")
+
+DETR = Recipe(
+    name="detr",
+    resize=ShortSide(size=(800, 800), filter="pil-bilinear"),
+    pixels=IMAGENET,
+    head=_SOFTMAX,
+)
+_DEFORMABLE = replace(DETR, name="deformable_detr", head=replace(_SIGMOID, top_k=100))
+_RT_DETR = Recipe(
+    name="rt_detr", resize=Stretch(size=(640, 640), filter="pil-bilinear"), head=_SIGMOID
+)
+_BY_MODEL_TYPE = {
+    **dict.fromkeys(("detr", "table-transformer"), DETR),
+    "yolos": replace(DETR, resize=ShortSide(size=(800, 800), filter="pil-bilinear", multiple=16)),
+    **dict.fromkeys(("conditional_detr", "deformable_detr", "dab-detr"), _DEFORMABLE),
+    **dict.fromkeys(("rt_detr", "rt_detr_v2", "d_fine", "deimv2"), _RT_DETR),
+    "lw_detr": replace(_RT_DETR, pixels=IMAGENET, head=_DEFORMABLE.head),
+    "rf_detr": replace(_RT_DETR, resize=Stretch(filter="float-linear"), pixels=IMAGENET),
+}
+NAMED = {"detr": DETR, "hf_deformable_detr": _DEFORMABLE, "hf_rt_detr": _RT_DETR}
+
+
+def names_of(model: Subject) -> tuple[str, ...] | None:
+    labels = model.hub_config.get("id2label")
+    return names_by_id(labels, "id2label in config.json") if labels else None
+
+
+def filter_of(settings: Mapping[str, Any], default: Filter = "pil-bilinear") -> Filter:
+    number = settings.get("resample")
+    return _FILTERS[number] if number in range(len(_FILTERS)) else default
+
+
+def pixels_of(settings: Mapping[str, Any], default: Pixels = IMAGENET) -> Pixels:
+    """The flags decide: a file may list a mean that it does not use."""
+    factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
+    pixels = Pixels(divisor=round(1 / factor, 6))
+    if not settings.get("do_normalize", default.std != pixels.std):
+        return pixels
+    mean, std = (
+        settings.get(f"image_{name}") or getattr(IMAGENET if default == Pixels() else default, name)
+        for name in ("mean", "std")
+    )
+    return replace(pixels, mean=_per_channel(mean), std=_per_channel(std))
+
+
+def _per_channel(value: Any) -> tuple[float, float, float]:
+    first, second, third = (
+        (list(value) * 3)[:3] if isinstance(value, (list, tuple)) else [value] * 3
+    )
+    return first, second, third
+
+
+def from_metadata(model: Subject) -> list[Match]:
+    if "pixel_values" not in model.input_names or "deployval_recipe" in model.info.metadata:
+        return []
+    config = model.hub_config
+    architecture = str(config.get("architectures") or "")
+    if not config or not ("ForObjectDetection" in architecture or _has_boxes_only(model)):
+        return []
+    model_type = config.get("model_type", "")
+    if model_type not in _BY_MODEL_TYPE:
+        raise RecipeError(
+            f"The Hugging Face model type {model_type!r} is not supported "
+            f"({', '.join(_BY_MODEL_TYPE)} are). Describe it in a YAML file, and pass --recipe."
+        )
+    usual, settings = _BY_MODEL_TYPE[model_type], model.hub_preprocessor
+    resize = _resize(settings, usual.resize)
+    no_file = f"There is no preprocessor_config.json; the defaults of {model_type} are assumed."
+    assumptions = () if settings else (no_file,)
+    head = usual.head
+    if config.get("use_focal_loss") is False:
+        head = _SOFTMAX
+    elif head == _SIGMOID:
+        head = replace(_SIGMOID, top_k=config.get("num_queries"))
+    pixels = pixels_of(settings, usual.pixels)
+    recipe = Recipe(name=model_type, resize=resize, pixels=pixels, head=head, names=names_of(model))
+    return [Match(recipe, f"its config.json names the model type {model_type}", assumptions)]
+
+
+def from_signature(model: Subject) -> list[Match]:
+    """Without config.json, nothing tells the families apart."""
+    if "pixel_values" not in model.input_names or not _has_boxes_only(model):
+        return []
+    raise RecipeError(
+        f"These recipes fit equally: {', '.join(NAMED)}. Put the model's config.json and "
+        "preprocessor_config.json beside it, or choose one with --recipe."
+    )
+
+
+def _has_boxes_only(model: Subject) -> bool:
+    declared = {spec.name for spec in model.info.outputs}
+    return {"logits", "pred_boxes"} <= declared and "pred_masks" not in declared
+
+
+def _resize(settings: Mapping[str, Any], usual: Resize) -> Resize:
+    size = settings.get("size") or {}
+    if isinstance(size, int):  # the older form
+        size = {"shortest_edge": size, "longest_edge": settings.get("max_size", 1333)}
+    elif not isinstance(size, Mapping):
+        size = dict(zip(("height", "width"), size, strict=False))
+    filter = filter_of(settings) if usual.filter.startswith("pil") else usual.filter
+    if size.get("shortest_edge"):
+        rule = usual if isinstance(usual, ShortSide) else ShortSide()
+        side = size["shortest_edge"]
+        return replace(rule, size=(side, side), longest=size.get("longest_edge"), filter=filter)
+    if size.get("max_height"):
+        room = size["max_height"], size["max_width"]
+        return Letterbox(size=room, filter=filter, anchor="top-left", fill=None, rounding="floor")
+    if size.get("height"):
+        return Stretch(size=(size["height"], size["width"]), filter=filter)
+    return replace(usual, filter=filter)
