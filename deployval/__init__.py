@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from deployval.api.convert import convert
     from deployval.api.diagnose import diagnose
     from deployval.api.gate import gate
+    from deployval.api.inspect import inspect
     from deployval.api.merge import merge
     from deployval.api.report import write_report
     from deployval.api.score import score
@@ -38,6 +39,7 @@ _HOMES = {
     "diagnose": "api.diagnose",
     "evaluate": "api.training",
     "gate": "api.gate",
+    "inspect": "api.inspect",
     "merge": "api.merge",
     "score": "api.score",
     "val_fn": "api.training",
@@ -58,6 +60,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "gate",
+    "inspect",
     "merge",
     "score",
     "val_fn",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 from deployval.core.option_parsing import checked_values, parse_options
 from deployval.core.options import Options
+from deployval.pipeline.loading import load_model
 from deployval.pipeline.validation import validate
 from deployval.report.console import progress_for
 from deployval.report.run_summary import print_run
@@ -36,9 +38,9 @@ class Model:
     def val(self, data: Any = None, **options: Any) -> dict[str, float]:
         """Validate on a dataset, store the run, and return its metrics."""
         parsed = self.options_with({"data": data, **options})
-        self.last_run = run = validate(self.source, parsed, progress_for(parsed.verbose))
+        self.last_run = run = _validate(self.source, parsed)
         if parsed.save_plots or parsed.visualize:
-            _draw(run, parsed)
+            draw_plots_or_warn(run, parsed)
         if parsed.verbose:
             print_run(run)
         return in_style(run.metrics, parsed.key_style)
@@ -52,10 +54,24 @@ def as_model(source: Any) -> Model:
     return source if isinstance(source, Model) else Model(source)
 
 
-def _draw(run: Run, options: Options) -> None:
+def _validate(source: Any, options: Options) -> Run:
+    progress = progress_for(options.verbose)
+    if options.ray:
+        from deployval.pipeline.ray_shards import validate_on_ray
+
+        return validate_on_ray(source, options, progress)
+    if options.val_loader is not None:
+        from deployval.training.streaming import loader_source, validate_stream
+
+        with load_model(source, options) as model:
+            return validate_stream(model, loader_source(model, options.val_loader), progress)
+    return validate(source, options, progress)
+
+
+def draw_plots_or_warn(run: Run, options: Options, folder: Path | None = None) -> None:
     try:
         from deployval.report.plots import draw_plots
 
-        draw_plots(run, options)
+        draw_plots(run, options, folder)
     except Exception as error:  # a picture never costs the run
         warnings.warn(f"The plots could not be drawn: {error}", stacklevel=3)

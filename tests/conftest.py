@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -37,3 +38,17 @@ def shapes(tmp_path_factory):
     from deployval.demo.shapes import draw_dataset
 
     return draw_dataset(tmp_path_factory.mktemp("shapes"), 60, seed=1)
+
+
+@pytest.fixture(scope="session")
+def real_run(test_data, tmp_path_factory):
+    """real_run("yolo11n.onnx") is that model's Run on the COCO subset, made once."""
+    from deployval import Model
+
+    @functools.cache
+    def run(model_file):
+        model = Model(test_data / "models" / model_file)
+        model.val(test_data / "coco", save_dir=tmp_path_factory.mktemp("real"), verbose=False)
+        return model.last_run
+
+    return run

@@ -4,10 +4,10 @@ from typing import Any
 
 import deployval
 from deployval.cli.parsing import Outcome, with_options
-from deployval.core.options import OUTPUT_FOLDER_OPTIONS, SCORER_OPTIONS
+from deployval.core.options import MERGE_OPTIONS
 
 
-@with_options(SCORER_OPTIONS + OUTPUT_FOLDER_OPTIONS)
+@with_options(MERGE_OPTIONS)
 def merge(*runs: str, **options: Any) -> Outcome:
     """Join the shards of a validation into one run.
 

@@ -38,8 +38,8 @@ def parse_options(given: Mapping[str, Any], allowed: Collection[str] | None = No
         raise OptionError("Give save_dir, or project and name, not both.")
     if options.shard and options.shard[0] > options.shard[1]:
         raise OptionError("shard counts from 1 up to the number of shards, as in 2/8.")
-    if options.shard and options.ray:
-        raise OptionError("Give shard or ray, not both: Ray makes its own shards.")
+    if options.ray and (options.shard or options.resume or options.val_loader is not None):
+        raise OptionError("ray makes and retries its own shards: no shard, resume or val_loader.")
     if options.val_loss and options.loss_fn is None:
         raise OptionError("val_loss needs loss_fn(outputs, targets): only you know the loss.")
     if options.val_loss and options.augment:
@@ -89,6 +89,8 @@ def _plain(name: str, value: Any) -> Any:
         return _from_text(name, value)
     if isinstance(value, (list, tuple, range, set)):
         return [item.item() if hasattr(item, "item") else _path_as_text(item) for item in value]
+    if name == "imgsz":
+        return [value, value]
     return [value] if name in _LISTS else value
 
 
@@ -106,7 +108,7 @@ def _from_text(name: str, text: str) -> Any:
     if name in _LISTS or name == "imgsz":
         listed = text.lower().replace("x", ",") if name == "imgsz" else text
         items = [item.strip(" '\"") for item in listed.strip("[]() ").split(",") if item.strip()]
-        return items[0] if name == "imgsz" and len(items) == 1 else items
+        return items * 2 if name == "imgsz" and len(items) == 1 else items
     if name in ("cache", "ray"):
         return _SWITCH_WORDS.get(text.lower(), text)
     return True if (name, text) == ("cuda_graph", "auto") else text

@@ -44,7 +44,7 @@ class Options(Struct, frozen=True, kw_only=True):
     # Model
     recipe: Annotated[Any, _help("A recipe's name or YAML file. Default: recognized.")] = None
     imgsz: Annotated[
-        Count | tuple[Count, Count] | None, _help("Side, or height,width. Default: the model's.")
+        tuple[Count, Count] | None, _help("Side, or height,width. Default: the model's.")
     ] = None
     crop_pct: Annotated[Positive | None, _help("Classify: the center crop's share.")] = None
     recognizer: Annotated[Any, _help("OCR: the model that reads the detected text.")] = None
@@ -138,6 +138,7 @@ SCORER_OPTIONS = ("eval_backend", "faster_coco_eval", "key_style")
 LIMIT_OPTIONS = ("conf", "iou", "max_det")
 RESULTS_OPTIONS = DATA_OPTIONS + TASK_OPTIONS + SCORER_OPTIONS
 OUTPUT_FOLDER_OPTIONS = ("save_dir", "project", "name", "exist_ok", "verbose")
+MERGE_OPTIONS = (*SCORER_OPTIONS, "save_json", *OUTPUT_FOLDER_OPTIONS)
 
 # pydfine's and LibreYOLO's other spellings.
 ALIASES = {

@@ -59,3 +59,4 @@ class Example:
     ref: ImageRef
     image: Image
     truth: Any  # a Truth of the task's kind; None in a dataset without labels
+    target: Any = None  # the labels as a loader gave them, for the caller's loss function

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
@@ -13,24 +12,19 @@ from deployval.pipeline.clock import Clock
 from deployval.pipeline.plan import Plan
 from deployval.pipeline.predictor import Predictor
 from deployval.runs.run import Run
+from deployval.runs.worst import gallery_paths
 
 _PANEL_HEIGHT = 320
 _CAPTION_HEIGHT = 26
 
 
 def draw_gallery(run: Run, plan: Plan, predictor: Predictor) -> None:
-    evidence, task, count = run.evidence, plan.task, plan.options.plot_samples
-    badness = np.array([task.badness(evidence.row(place)) for place in range(len(evidence))])
-    folder = run.folder / "plots" / "worst"
-    for rank, place in enumerate(
-        np.argsort(-badness, kind="stable")[: None if count < 0 else count]
-    ):
-        example = plan.dataset.load(evidence.images[place].index)
+    for image, path in gallery_paths(run, plan.options.plot_samples).items():
+        example = plan.dataset.load(image.index)
         prediction = plan.scored(predictor([example.image], Clock())[0])
-        panels = task.panels(example.image, prediction, plan.scored_truth(example.truth))
+        panels = plan.task.panels(example.image, prediction, plan.scored_truth(example.truth))
         sheet = side_by_side({"input": example.image, **panels})
-        folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{rank:02d}_{Path(example.ref.name).stem}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(cv2.imencode(".jpg", sheet)[1].tobytes())
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from deployval.core.arrays import Size
 from deployval.core.limits import Limits
 from deployval.core.options import Options
 from deployval.pipeline.clock import Clock
@@ -24,7 +22,8 @@ from deployval.recipes.recognition import choose_recipe
 from deployval.recipes.subject import Match
 from deployval.runs.host import this_host, usable_cores
 from deployval.runs.timing import Setup
-from deployval_engines.protocol import Engine, EngineSettings
+from deployval_engines.digests import files_digest
+from deployval_engines.protocol import Engine, EngineInfo, EngineSettings
 from deployval_engines.registry import engine_name_for, is_engine, open_engine
 
 # Each stream holds its own activations, so more cores widen the streams and add none.
@@ -58,33 +57,13 @@ class LoadedModel:
 
     @property
     def setup(self) -> Setup:
-        info, workers = self.engine.info, worker_count(self.options)
-        return Setup(
-            host=this_host(),
-            engine=info.name,
-            engine_version=info.version,
-            device=info.device,
-            gpu=info.device_name,
-            provider=info.provider,
-            cpu_node_share=info.cpu_node_share,
-            precision=info.precision,
-            batch=self.batch,
-            threads=info.threads,
-            streams=min(info.streams, max(workers, 1)),
-            workers=workers,
-        )
+        return setup_of(self.engine.info, self.batch, worker_count(self.options))
 
     @cached_property
     def digest(self) -> str | None:
         """SHA-256 of the model's files in order, so `sha256sum` for a model in one file."""
-        if not self.engine.info.files:
-            return self.engine.info.weights_digest
-        digest = hashlib.sha256()
-        for name in self.engine.info.files:
-            with Path(name).open("rb") as file:
-                while block := file.read(1 << 20):
-                    digest.update(block)
-        return digest.hexdigest()
+        info = self.engine.info
+        return files_digest(info.files) if info.files else info.weights_digest
 
     @property
     def bytes(self) -> int | None:
@@ -113,7 +92,7 @@ def load_model(
         match = choose_recipe(
             engine,
             options.recipe,
-            size=asked_size(options),
+            size=options.imgsz,
             crop_pct=options.crop_pct,
             fallback=fallback,
         )
@@ -126,9 +105,7 @@ def load_model(
 def engine_settings(source: Any, options: Options) -> EngineSettings:
     """One narrow stream a core beats one wide stream; on a GPU, a second overlaps the copies."""
     cores, workers = usable_cores(), max(worker_count(options), 1)
-    on_gpu = (options.device or "cpu") != "cpu" or (
-        engine_name_for(source, options.engine) == "tensorrt"
-    )
+    on_gpu = asks_for_gpu(source, options)
     streams = min(workers, 2 if on_gpu else max(cores // (options.threads or 1), 1))
     return EngineSettings(
         device=options.device,
@@ -143,16 +120,38 @@ def engine_settings(source: Any, options: Options) -> EngineSettings:
         cuda_graph=options.cuda_graph,
         plugins=options.plugins,
         batch=options.batch,
-        image_size=asked_size(options),
+        image_size=options.imgsz,
+    )
+
+
+def asks_for_gpu(source: Any, options: Options) -> bool:
+    provider = (options.provider or "").lower()
+    return (
+        (options.device or "cpu") != "cpu"
+        or provider.startswith(("cuda", "tensorrt"))
+        or engine_name_for(source, options.engine) == "tensorrt"
+    )
+
+
+def setup_of(info: EngineInfo, batch: int, workers: int) -> Setup:
+    return Setup(
+        host=this_host(),
+        engine=info.name,
+        engine_version=info.version,
+        device=info.device,
+        gpu=info.device_name,
+        provider=info.provider,
+        cpu_node_share=info.cpu_node_share,
+        precision=info.precision,
+        batch=batch,
+        threads=info.threads,
+        streams=min(info.streams, max(workers, 1)),
+        workers=workers,
     )
 
 
 def worker_count(options: Options) -> int:
     return min(usable_cores(), MOST_WORKERS) if options.workers is None else options.workers
-
-
-def asked_size(options: Options) -> Size | None:
-    return (options.imgsz, options.imgsz) if isinstance(options.imgsz, int) else options.imgsz
 
 
 def source_text(source: Any) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.pipeline.classes import ClassMapping, Side, map_classes
 from deployval.pipeline.loading import LoadedModel
 from deployval.pipeline.predictor import FlipPredictor, Predictor
+from deployval.recipes.resize import Resize
 from deployval.runs.record import Skipped
 from deployval.tasks import task_class
 from deployval.tasks.coco.backends import choose_backend
@@ -32,6 +33,7 @@ class Plan:
     skipped: tuple[Skipped, ...]
     classes: ClassMapping | None  # None without labels, or for a task without classes
     task: Task
+    resize: Resize | None = None  # the recipe's
 
     @property
     def limits(self) -> Limits:
@@ -66,7 +68,7 @@ def plan_validation(model: LoadedModel, options: Options, allow_unlabeled: bool 
     task_class(task)
     dataset = open_data(task, options, allow_unlabeled=allow_unlabeled)
     classes = Side(model.name, model.recipe.names or (), model.class_count)
-    return make_plan(task, dataset, classes, options)
+    return replace(make_plan(task, dataset, classes, options), resize=model.recipe.resize)
 
 
 def open_data(task: str, options: Options, **request: bool) -> Dataset:

@@ -63,7 +63,8 @@ def measure_batch(plan: Plan, predictor: Predictor, jobs: Sequence[Job]) -> Meas
     losses: dict[str, Any] = {}
 
     def add_losses(outputs: Any) -> None:
-        losses.update(loss_columns(plan.options.loss_fn(outputs, truths)))
+        targets = [_loss_target(plan, *pair) for pair in zip(examples, truths, strict=True)]
+        losses.update(loss_columns(plan.options.loss_fn(outputs, targets)))
 
     try:
         images = [example.image for example in examples]
@@ -80,6 +81,13 @@ def measure_batch(plan: Plan, predictor: Predictor, jobs: Sequence[Job]) -> Meas
             row = plan.task.measure(plan.scored(prediction), truth, example.ref.size)
             measured.rows.append((example.ref, row if measured.rows else {**row, **losses}))
     return measured
+
+
+def _loss_target(plan: Plan, example: Example, truth: Any) -> Any:
+    """A loader's own target; else the truth's fields, and where the image lies on the input."""
+    if example.target is not None or plan.resize is None:
+        return example.target
+    return {**vars(truth), "placement": plan.resize.place(example.ref.size)}
 
 
 def run_batches(
@@ -134,7 +142,8 @@ def _with_further_problems(plan: Plan, first: Sequence[Skipped]) -> DatasetError
     problems = {entry.index: entry.problem for entry in first}
     deadline = perf_counter() + _SEARCH_SECONDS
     start = min(index or 0 for index in problems) - 32  # batches finish out of order
-    for index in (index for index in plan.indices if index >= start):
+    on_disk = plan.indices if plan.dataset.format != "loader" else ()
+    for index in (index for index in on_disk if index >= start):
         if perf_counter() > deadline:
             break
         try:

@@ -18,6 +18,7 @@ from deployval.pipeline.resuming import finished_indices, latest_interrupted, re
 from deployval.pipeline.runner import dataset_batches, run_batches
 from deployval.recipes.recipe import Recipe
 from deployval.runs.folders import choose_folder, locked
+from deployval.runs.predictions_file import write_predictions
 from deployval.runs.record import RunRecord
 from deployval.runs.run import Run, is_run
 from deployval.runs.writer import RunWriter
@@ -36,7 +37,7 @@ def validate(
         plan = plan_validation(model, options, allow_unlabeled)
         record = planned_record(model, plan)
         indices = _share(plan)
-        folder = _folder(model, options, record)
+        folder = run_folder(model, options, record)
         with locked(folder):
             if options.resume and is_run(folder):
                 stored = Run.open(folder)
@@ -68,17 +69,20 @@ def _share(plan: Plan) -> Sequence[int]:
     return plan.indices[number - 1 :: count]
 
 
-def _folder(model: LoadedModel, options: Options, record: RunRecord) -> Path:
+def run_folder(model: LoadedModel, options: Options, record: RunRecord) -> Path:
     if options.resume and not (options.save_dir or options.project or options.name):
         return latest_interrupted(record)
+    return choose_folder(options, "val", run_label(model))
+
+
+def run_label(model: LoadedModel) -> str:
     size = "x".join(map(str, dict.fromkeys(model.recipe.resize.size or ("any",))))
-    return choose_folder(options, "val", f"{Path(model.name).stem}_{size}")
+    return f"{Path(model.name).stem}_{size}"
 
 
 def _with_files(run: Run, model: LoadedModel, plan: Plan) -> Run:
     if plan.options.save_json:
-        categories = run.record.dataset.category_ids or range(len(plan.task.scoring.names))
-        plan.task.write_results(run.evidence, categories, run.folder)
+        write_predictions(run)
     if plan.task.has_gallery and run.record.dataset.labeled:
         try:
             draw_gallery(run, plan, plan.predictor(model))

@@ -34,14 +34,20 @@ def choose_folder(options: Options, command: str, label: str) -> Path:
     raise AssertionError("unreachable")
 
 
-def make_room(folder: Path, patterns: Sequence[str], exist_ok: bool) -> None:
-    """Refuse to overwrite earlier results unasked. The first pattern marks them as ours."""
+def refuse_if_taken(folder: Path, patterns: Sequence[str], exist_ok: bool) -> list[Path]:
+    """The earlier results that are in the way, if they may be replaced."""
     taken = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     if taken and not exist_ok:
         raise RunError(
             f"{folder} already holds {taken[0].name}. Choose another save_dir, "
             "or pass exist_ok to replace it."
         )
+    return taken
+
+
+def make_room(folder: Path, patterns: Sequence[str], exist_ok: bool) -> None:
+    """Refuse to overwrite earlier results unasked. The first pattern marks them as ours."""
+    taken = refuse_if_taken(folder, patterns, exist_ok)
     if (folder / patterns[0]).exists():
         for path in taken:
             if path.is_dir() and not path.is_symlink():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +11,15 @@ from msgspec.structs import replace
 
 from deployval.core.errors import RunError, abridged
 from deployval.core.files import read_yaml
+from deployval.core.options import Options
 from deployval.runs.chunks import read_chunk
 from deployval.runs.folders import locked
 from deployval.runs.likeness import differences
+from deployval.runs.predictions_file import write_predictions
 from deployval.runs.run import EVIDENCE_FILE, Run
+from deployval.runs.worst import gallery_paths
 from deployval.runs.writer import CONFIG_FILE, RunWriter
+from deployval.tasks.coco.backends import choose_backend
 
 
 def require_all_shards(runs: Sequence[Run]) -> None:
@@ -43,9 +48,10 @@ def require_all_shards(runs: Sequence[Run]) -> None:
         raise RunError(f"Shards are missing: {abridged(missing)}.")
 
 
-def merge_shards(runs: Sequence[Run], folder: Path, backend: str, exist_ok: bool) -> Run:
+def merge_shards(runs: Sequence[Run], folder: Path, options: Options) -> Run:
     if any(folder.resolve() == run.folder.resolve() for run in runs):
         raise RunError(f"{folder} holds one of the shards. Choose another save_dir.")
+    backend = choose_backend(options.eval_backend, options.faster_coco_eval)
     first = min(runs, key=lambda run: run.record.shard or (0, 0))
     record = replace(
         first.record,
@@ -56,9 +62,25 @@ def merge_shards(runs: Sequence[Run], folder: Path, backend: str, exist_ok: bool
         peak_memory_mb=max(run.record.peak_memory_mb or 0 for run in runs),
         notes=tuple(dict.fromkeys(note for run in runs for note in run.record.notes)),
     )
+    if options.save_json:
+        first.task.require("write_results", "save_json")
     chunks = [read_chunk(run.folder / EVIDENCE_FILE) for run in runs]
     config = {**read_yaml(first.folder / CONFIG_FILE, RunError), "shard": None}
     with locked(folder):
-        writer = RunWriter.start(folder, record, config, exist_ok)
+        writer = RunWriter.start(folder, record, config, options.exist_ok)
         writer.chunks = chunks
-        return writer.finish(type(first.task)(record.scoring, backend))
+        merged = writer.finish(type(first.task)(record.scoring, backend))
+        if options.save_json:
+            write_predictions(merged)
+        if merged.task.has_gallery and record.dataset.labeled:
+            _copy_gallery(runs, merged, config["plot_samples"])
+    return merged
+
+
+def _copy_gallery(shards: Sequence[Run], merged: Run, count: int) -> None:
+    """The worst of all are among each shard's worst."""
+    drawn = {image: path for run in shards for image, path in gallery_paths(run, count).items()}
+    for image, path in gallery_paths(merged, count).items():
+        if image in drawn and drawn[image].is_file():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(drawn[image], path)

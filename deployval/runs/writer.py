@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from deployval.core.errors import DatasetError, abridged
 from deployval.runs.chunks import Chunk, atomic_file, read_chunk, write_chunk
-from deployval.runs.folders import make_room
+from deployval.runs.folders import make_room, refuse_if_taken
 from deployval.runs.host import library_versions, peak_memory_mb
 from deployval.runs.losses import loss_metrics
 from deployval.runs.record import RunRecord
@@ -40,7 +40,7 @@ class RunWriter:
         folder: Path, record: RunRecord, config: Mapping[str, Any], exist_ok: bool
     ) -> RunWriter:
         make_room(folder, _RUN_FILES, exist_ok)
-        _write_record(folder, record)
+        write_record(folder, record)
         with atomic_file(folder / CONFIG_FILE) as file:
             file.write(yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode())
         return RunWriter(folder, record, [])
@@ -84,11 +84,16 @@ class RunWriter:
             peak_memory_mb=self.record.peak_memory_mb or round(peak_memory_mb(), 1),
             versions={**library_versions(), **self.record.versions},
         )
-        _write_record(self.folder, record)
+        write_record(self.folder, record)
         shutil.rmtree(self.folder / _CHUNKS, ignore_errors=True)
         return Run(self.folder, record)
 
 
-def _write_record(folder: Path, record: RunRecord) -> None:
+def require_room(folder: Path, exist_ok: bool) -> None:
+    """Fail before long work whose run could not be stored."""
+    refuse_if_taken(folder, _RUN_FILES, exist_ok)
+
+
+def write_record(folder: Path, record: RunRecord) -> None:
     with atomic_file(folder / RECORD_FILE) as file:
         file.write(msgspec.json.format(msgspec.json.encode(record)) + b"\n")

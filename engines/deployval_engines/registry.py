@@ -58,7 +58,14 @@ def is_engine(model: Any) -> bool:
 
 def _is_module(model: Any) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(model, (torch.nn.Module, torch.export.ExportedProgram))
+    if torch is None:
+        return False
+    # LibreYOLO's and pydfine's objects are not modules, but hold one.
+    makers = {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
+    held = getattr(model, "model", None) if makers & {"libreyolo", "dfine"} else None
+    return any(
+        isinstance(m, (torch.nn.Module, torch.export.ExportedProgram)) for m in (model, held)
+    )
 
 
 def _source(model: Any) -> Any:

@@ -4,7 +4,7 @@ from importlib.metadata import Distribution
 
 import pytest
 
-from deployval.cli.doctor import doctor
+from deployval.cli import main
 from deployval_engines.clashes import Clash, find_clashes
 from deployval_engines.conformance.cases import BASIC_CASES
 from deployval_engines.conformance.trial import Trial, try_case
@@ -71,7 +71,7 @@ def test_a_runtime_that_crashes_is_one_failed_row(tmp_path, monkeypatch):
 
 
 def test_doctor_lists_what_really_runs(capsys, no_gpu):
-    assert doctor(json=True) == 0
+    assert main(["doctor", "--json"]) == 0
 
     rows = {row["case"]: row for row in json.loads(capsys.readouterr().out)["runtimes"]}
     assert rows["onnxruntime cpu"]["status"] == "works"
@@ -82,9 +82,9 @@ def test_doctor_lists_what_really_runs(capsys, no_gpu):
 def test_doctor_prints_reasons_and_repairs_as_they_are(capsys, monkeypatch):
     repair = "pip install " + "a-long-name " * 10 + "'deployval[gpu]'"
     checkup = Checkup("3", "OS", {}, [Trial("a", "fails", "[/x]")], [Clash("Two.", repair)])
-    monkeypatch.setattr("deployval_engines.doctor.examine", lambda: checkup)
+    monkeypatch.setattr("deployval.cli.doctor.examine", lambda: checkup)
 
-    doctor()
+    main(["doctor"])
 
     shown = capsys.readouterr().out
     assert repair in shown and "[/x]" in shown

@@ -1,0 +1,49 @@
+# Every target sets up what it needs, in a virtual environment beside this file.
+PYTHON ?= python3
+VENV ?= .venv
+FULL ?= .venv-full
+PINS ?=
+NVIDIA = $(FULL)/bin/pip install --quiet --upgrade --no-deps --no-compile --only-binary :all: --target
+
+.PHONY: demo test lint test-full test-oldest benchmark
+
+demo: $(VENV)/installed
+	$(VENV)/bin/deployval demo
+
+test: $(VENV)/installed-dev
+	$(VENV)/bin/pytest -q -n auto --maxprocesses 8 -m "not full"
+
+lint: $(VENV)/installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+# PyTorch, the peers, hub models, Ray, NVIDIA's bindings, and Chromium from the PATH.
+test-full: $(FULL)/installed
+	$(FULL)/bin/pytest -q -m full --durations 10
+
+# The core suite as on a Jetson.
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PYTHON=$(or $(OLDEST_PYTHON),python3.10) PINS="'numpy<2'"
+
+benchmark: $(VENV)/installed-dev $(FULL)/installed
+	$(VENV)/bin/python -m tools.benchmarks --peers $(FULL)/bin/python
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -e ".[edge]" $(PINS)
+	touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet -e ".[edge,openvino,plots,tasks,dev]" $(PINS)
+	touch $@
+
+$(FULL)/installed: pyproject.toml tools/peers.txt
+	$(PYTHON) -m venv $(FULL)
+	$(FULL)/bin/pip install --quiet -e ".[cpu,torch,openvino,plots,ray,tasks,dev]" -r tools/peers.txt
+	-$(NVIDIA) $(FULL)/tensorrt-8 tensorrt-bindings==8.6.1  # has no wheel past Python 3.11
+	$(NVIDIA) $(FULL)/tensorrt-10 tensorrt-cu12-bindings==10.3.0
+	$(NVIDIA) $(FULL)/tensorrt-11 tensorrt-cu13-bindings==11.4.0.106
+	$(NVIDIA) $(FULL)/tensorrt-rtx tensorrt-rtx-cu13-libs==1.7.1.116 tensorrt-rtx-cu13-bindings==1.7.1.116
+	touch $@

@@ -1,0 +1,1 @@
+"""Validation on a loader, as a training loop has one."""

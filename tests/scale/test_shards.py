@@ -1,0 +1,67 @@
+import itertools
+import shutil
+
+import msgspec
+import pytest
+
+from deployval import DeployvalError, Model, Run, merge
+from deployval.pipeline import loading
+from tests.support.demo import MODEL, accuracy, run_cli
+from tests.support.graphs import edited, multiply_output
+
+
+def shard(data, part, folder, model=MODEL, **options):
+    Model(model).val(data, shard=part, save_dir=folder, verbose=False, **options)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def thirds(shapes, tmp_path_factory):
+    return [shard(shapes, f"{n}/3", tmp_path_factory.mktemp("third")) for n in (1, 2, 3)]
+
+
+def test_shards_merged_in_any_order_score_exactly_like_one_run(shapes, thirds):
+    whole = Model(MODEL).val(shapes, save_dir="whole")
+
+    for number, order in enumerate(itertools.permutations(thirds)):
+        merged = merge(*order, save_dir=f"merged{number}", verbose=False)
+        assert accuracy(merged) == accuracy(whole)
+        assert merged["speed/images_seen"] == 60
+    assert Run.open("merged0").record.fingerprints == Run.open("whole").record.fingerprints
+
+
+def test_a_missing_or_repeated_shard_is_refused(thirds, capsys):
+    missing, repeated = (
+        run_cli(capsys, "merge", *runs) for runs in (thirds[:2], thirds + thirds[:1])
+    )
+
+    assert (missing.status, repeated.status) == (2, 2)
+    assert "missing: 3/3" in missing.err
+    assert "1/3 is given 2 times" in repeated.err
+
+
+def test_a_foreign_shard_is_refused_with_the_cause(shapes, thirds, tmp_path):
+    other_model = edited(tmp_path / "other.onnx", multiply_output(1))
+    relabeled = shutil.copytree(shapes.parent, tmp_path / "relabeled") / shapes.name
+    min((relabeled.parent / "labels/val").iterdir()).write_text("0 0.5 0.5 0.1 0.1\n")
+    foreign = {
+        "weights": shard(shapes, "3/3", "a", other_model),
+        "conf: 0.001 and 0.1": shard(shapes, "3/3", "b", conf=0.1),
+        "labels": shard(relabeled, "3/3", "c"),
+        "splits into 3, 4": shard(shapes, "3/4", "d"),
+    }
+
+    for cause, folder in foreign.items():
+        with pytest.raises(DeployvalError, match=cause):
+            merge(*thirds[:2], folder)
+
+
+def test_timings_of_unlike_hosts_are_kept_apart(shapes, thirds, monkeypatch):
+    other = msgspec.structs.replace(loading.this_host(), cpu="Another CPU")
+    monkeypatch.setattr(loading, "this_host", lambda: other)
+
+    merged = merge(*thirds[:2], shard(shapes, "3/3", "far"), save_dir="all")
+
+    timings = Run.open("all").record.timings
+    assert [(t.setup.host == other, t.images) for t in timings] == [(False, 40), (True, 20)]
+    assert (merged["speed/total_ms"], merged["speed/images_seen"]) == (-1, 60)

@@ -1,0 +1,136 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from deployval import DeployvalError
+from deployval.cli import COMMANDS
+from deployval.core.option_parsing import parse_options
+from deployval_engines import nvidia
+from tests.support.demo import MAP, MODEL, accuracy, run_cli
+from tests.support.graphs import edited, multiply_output
+
+
+def test_both_spellings_are_the_same_call(shapes, capsys, tmp_path):
+    pairs = (f"model={MODEL}", f"data={shapes}", "save_json=True", "max_det=2", "save_dir=a")
+    flags = (MODEL, "--data", shapes, "--save-json", "--max-det", "2", "--save-dir", "b", "--cache")
+
+    first, second = (run_cli(capsys, "val", *call, "--json") for call in (pairs, flags))
+
+    assert accuracy(first.json) == accuracy(second.json)
+    assert 0.3 < first.json[MAP] < 0.9
+    assert (tmp_path / "a/predictions.json").read_text() == (
+        tmp_path / "b/predictions.json"
+    ).read_text()
+
+
+def test_the_closing_table_sets_hardware_batch_and_precision_beside_the_timings(shapes, capsys):
+    text = run_cli(capsys, "val", MODEL, "--data", shapes, "--batch", "2").out
+
+    for part in ("metrics/mAP50-95", "Scorer: hotcoco", "cores", "fp32, batch 2", "red circle"):
+        assert part in text
+    assert "metrics/precision" not in text
+
+
+def _malformed_label(shapes, folder):
+    data = shutil.copytree(shapes.parent, folder / "bad") / shapes.name
+    min((folder / "bad/labels/val").iterdir()).write_text("0 0.5 0.5 wide 0.1\n")
+    return [MODEL, "--data", data]
+
+
+def _corrupt_model(shapes, folder):
+    (folder / "cut.onnx").write_bytes(MODEL.read_bytes()[:5000])
+    return ["cut.onnx", "--data", shapes]
+
+
+def _nan_output(shapes, folder):
+    return [edited(folder / "nan.onnx", multiply_output(np.nan)), "--data", shapes]
+
+
+def _with(*arguments):
+    return lambda shapes, folder: [MODEL, "--data", shapes, *arguments]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (lambda shapes, folder: ["gone.onnx", "--data", shapes], "gone.onnx"),
+        (lambda shapes, folder: [MODEL, "--data", "gone.yaml"], "datasets/gone.yaml"),
+        (lambda shapes, folder: [MODEL], "No dataset"),
+        (_corrupt_model, "cut.onnx"),
+        (_malformed_label, "shapes_000000.txt, line 1"),
+        (_nan_output, "NaN"),
+        (_with("--max-dets", "3"), "--max-det"),
+        (_with("confidence=0.3"), "--confidence"),
+        (_with("--conf", "1.5"), "conf"),
+        (_with("--split", "valid"), "val, test or train"),
+        (_with("--imgsz", "256"), "takes only 128x128"),
+        (_with("--iou-thresholds", "0.5"), "does not use iou_thresholds"),
+        (_with("--recipe", "yolx"), "Did you mean 'yolox'"),
+        (_with("--half"), "half"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(shapes, tmp_path, capsys, arguments, cause):
+    finished = run_cli(capsys, "val", *arguments(shapes, tmp_path), "--json")
+
+    assert (finished.status, finished.out) == (2, "")
+    assert cause in finished.err
+    assert finished.err.count("error:") == 1 and "unexpected" not in finished.err
+
+
+@pytest.mark.parametrize("asked", [("--device", "cuda:0"), ("--engine", "tensorrt")])
+def test_a_gpu_that_is_not_there_exits_2(shapes, capsys, asked):
+    try:
+        pytest.skip(f"there is a GPU: {nvidia.gpu_name(0)}")
+    except DeployvalError:
+        finished = run_cli(capsys, "val", MODEL, "--data", shapes, *asked)
+
+    assert finished.status == 2
+    assert "NVIDIA" in finished.err
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, capsys):
+    finished = run_cli(capsys, command, "--help")
+
+    assert finished.status == 0
+    assert f"deployval {command}" in finished.out
+
+
+def test_the_overview_imports_nothing_heavy_and_val_neither_onnx_nor_torch(shapes):
+    program = f"""
+import sys
+from deployval.cli import main
+main(["--help"])
+assert not {{"numpy", "rich", "cyclopts"}} & set(sys.modules)
+assert main(["val", {str(MODEL)!r}, "--data", {str(shapes)!r}, "--limit", "2"]) == 0
+assert not {{"onnx", "torch", "scipy", "matplotlib"}} & set(sys.modules)
+"""
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "expected"),
+    [
+        ({"imgsz": "320"}, "imgsz", (320, 320)),
+        ({"imgsz": "[384, 640]"}, "imgsz", (384, 640)),
+        ({"imgsz": "384x640"}, "imgsz", (384, 640)),
+        ({"classes": np.array([0, 2])}, "classes", (0, 2)),
+        ({"class_map": "{yes: no}"}, "class_map", {"yes": "no"}),
+        ({"device": 0}, "device", "cuda:0"),
+        ({"num_workers": 3}, "workers", 3),
+        ({"shard": "2/8"}, "shard", (2, 8)),
+        ({"oks_sigmas": "0.1, 0.2"}, "oks_sigmas", (0.1, 0.2)),
+    ],
+)
+def test_options_are_read_as_people_write_them(given, name, expected):
+    assert getattr(parse_options(given), name) == expected
+
+
+def test_an_unknown_option_names_the_nearest():
+    with pytest.raises(DeployvalError, match="Did you mean 'save_json'"):
+        parse_options({"savejson": True})
