@@ -41,6 +41,11 @@ class Instances(Rows):
     def empty() -> Instances:
         return Instances(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, "i4"))
 
+    @staticmethod
+    def join(first: Instances, second: Instances) -> Instances:
+        pairs = {f.name: (getattr(first, f.name), getattr(second, f.name)) for f in fields(first)}
+        return Instances(**{k: np.concatenate(v) for k, v in pairs.items() if v[0] is not None})
+
     def __len__(self) -> int:
         return len(self.scores)
 
@@ -59,4 +64,4 @@ class ClassScores:
     classes: Array  # whose score each one is; -1 still competes for the top, and is never right
 
     def relabeled(self, table: Array) -> ClassScores:
-        return replace(self, classes=table[self.classes])
+        return replace(self, classes=np.where(self.classes < 0, -1, table[self.classes]))

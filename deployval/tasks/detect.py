@@ -7,20 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from deployval.core.arrays import Size
 from deployval.core.boxes import corners_to_xywh, xywh_to_corners
 from deployval.core.errors import DatasetError
 from deployval.core.evidence import Evidence
 from deployval.core.files import read_json
-from deployval.core.limits import Limits
 from deployval.core.predictions import Instances
-from deployval.tasks.best_confidence import class_cuts, pooled_cut
+from deployval.tasks.best_confidence import pooled_cut
 from deployval.tasks.coco.backends import Protocol, describe_backend
 from deployval.tasks.coco.evaluation import CocoTables, box_detections, box_truths, evaluate
 from deployval.tasks.coco.keys import aliases, caps_for, coco_metrics
 from deployval.tasks.coco.results import Result, by_image, lazy_list, write_results
-from deployval.tasks.instances import InstanceTask, merge_mirrored_instances
-from deployval.tasks.task import ClassScore, KeyInfo, ResultIds, Scores
+from deployval.tasks.instances import InstanceTask
+from deployval.tasks.task import KeyInfo, ResultIds, Scores
 
 
 class BoxResult(Result, gc=False):
@@ -46,7 +44,8 @@ class Detect(InstanceTask):
             "metrics/best_conf_precision": cut.precision,
             "metrics/best_conf_recall": cut.recall,
         }
-        return Scores(metrics, self.class_scores(evidence, tables), describe_backend(self.backend))
+        per_class = self.class_scores(evidence, lambda index: tables.class_values(index, self.cap))
+        return Scores(metrics, per_class, describe_backend(self.backend))
 
     def box_tables(self, evidence: Evidence) -> CocoTables:
         protocol = Protocol("bbox", caps_for(self.cap), [image.size for image in evidence.images])
@@ -59,23 +58,6 @@ class Detect(InstanceTask):
             box_detections(evidence),
         )
 
-    def class_scores(self, evidence: Evidence, tables: CocoTables) -> tuple[ClassScore, ...]:
-        truths = self.truth_counts(evidence)
-        return tuple(
-            ClassScore(
-                index,
-                self.scoring.names[index],
-                int(truths[index]),
-                {
-                    **tables.class_values(index, self.cap),
-                    "best_conf": cut.confidence,
-                    "best_conf_f1": cut.f1,
-                },
-            )
-            for index, cut in enumerate(class_cuts(evidence, truths))
-            if truths[index]
-        )
-
     def key_info(self, key: str) -> KeyInfo:
         bare = key.removesuffix("(B)")
         if bare in ("metrics/precision", "metrics/recall"):
@@ -84,11 +66,6 @@ class Detect(InstanceTask):
         if key in ("metrics/max_det", "metrics/best_conf"):
             return KeyInfo(better=None)
         return KeyInfo(alias_of=bare if bare != key else None)
-
-    def merge_mirrored(
-        self, prediction: Instances, mirrored: Instances, size: Size, limits: Limits
-    ) -> Instances:
-        return merge_mirrored_instances(prediction, mirrored, size, limits)[0]
 
     def write_results(self, evidence: Evidence, categories: Sequence[int], folder: Path) -> None:
         boxes = {"bbox": lazy_list(corners_to_xywh(evidence["boxes"]))}

@@ -36,6 +36,24 @@ def match(
     return hits, ignored
 
 
+def match_nearest(overlaps: Array, crowd: Array, thresholds: Array) -> tuple[Array, Array]:
+    """As `match`, but with no second choice: a detection whose nearest truth is taken misses."""
+    kind = np.min_scalar_type((1 << len(thresholds)) - 1)
+    hits, ignored = np.zeros(len(overlaps), kind), np.zeros(len(overlaps), kind)
+    if not overlaps.size:
+        return hits, ignored
+    passing = np.array([(1 << count) - 1 for count in range(len(thresholds) + 1)], kind)
+    reached, covered = (
+        passing[np.searchsorted(thresholds, (overlaps * among).max(axis=1), side="right")]
+        for among in (~crowd, crowd)
+    )
+    nearest, taken = (overlaps * ~crowd).argmax(axis=1), np.zeros(len(crowd), kind)
+    for detection in np.flatnonzero(reached):
+        hits[detection] = reached[detection] & ~taken[nearest[detection]]
+        taken[nearest[detection]] |= reached[detection]
+    return hits, covered & ~hits
+
+
 def past_cap(classes: Array, cap: int) -> Array:
     """The rows, best first, that have `cap` better ones of their class before them."""
     if len(classes) <= cap or np.bincount(classes).max() <= cap:

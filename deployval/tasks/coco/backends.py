@@ -89,7 +89,7 @@ def accumulate(
     coco, evaluator = _classes_of(backend)
 
     def dataset(objects: Objects) -> Any:
-        annotations = _annotations(objects, protocol)
+        annotations = coco_annotations(objects, protocol)
         loaded = coco()
         loaded.dataset = dict(images=images, categories=categories, annotations=annotations)
         loaded.createIndex()
@@ -132,7 +132,7 @@ def _from_arrays(
     return labeled, labeled.load_res(table)
 
 
-def _annotations(objects: Objects, protocol: Protocol) -> list[dict[str, Any]]:
+def coco_annotations(objects: Objects, protocol: Protocol) -> list[dict[str, Any]]:
     count = len(objects.images)
     areas = objects.xywh[:, 2] * objects.xywh[:, 3] if objects.areas is None else objects.areas
     columns: dict[str, Any] = {

@@ -17,12 +17,15 @@ from deployval.core.predictions import Instances
 from deployval.tasks.task import ResultIds
 
 
-class Result(msgspec.Struct, gc=False):
-    """What every entry has. A task adds its own fields."""
-
+class Entry(msgspec.Struct, gc=False):
     image_id: int | str
-    category_id: int
     score: float
+
+
+class Result(Entry, gc=False):
+    """What every found object has. A task adds its own fields."""
+
+    category_id: int
 
 
 def write_results(
@@ -35,6 +38,10 @@ def write_results(
         **fields,
         "score": lazy_list(evidence["scores"]),
     }
+    write_entries(path, columns)
+
+
+def write_entries(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
     entries = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     with path.open("wb") as file:
         file.write(b"[")
@@ -54,18 +61,33 @@ def by_image(
     path: Path, results: Sequence[Result], ids: ResultIds, **columns: Array
 ) -> list[Instances]:
     """The entries, with the task's `columns` of Instances, as each image's predictions."""
-    places = {str(image_id): place for place, image_id in enumerate(ids.images)}
-    indices = {category: index for index, category in enumerate(ids.categories)}
-    images = _looked_up(path, "image", [str(result.image_id) for result in results], places)
-    classes = _looked_up(path, "category", [result.category_id for result in results], indices)
+    classes = classes_of(path, [result.category_id for result in results], ids)
     scores = np.array([result.score for result in results], np.float64)
-    numbers = [scores, *(column for column in columns.values() if column.dtype != object)]
-    if not all(np.isfinite(column).all() for column in numbers):
-        raise DatasetError(f"{path} holds NaN or infinity.")
+    require_finite(path, scores, *(c for c in columns.values() if c.dtype != object))
     found = Instances(scores=scores, classes=classes, **columns)
+    return [found.take(rows) for rows in ranked_rows(images_of(path, results, ids), scores, ids)]
+
+
+def images_of(path: Path, results: Sequence[Entry], ids: ResultIds) -> Array:
+    """The place of each entry's image."""
+    places = {str(image_id): place for place, image_id in enumerate(ids.images)}
+    return _looked_up(path, "image", [str(result.image_id) for result in results], places)
+
+
+def classes_of(path: Path, categories: list[int], ids: ResultIds) -> Array:
+    indices = {category: index for index, category in enumerate(ids.categories)}
+    return _looked_up(path, "category", categories, indices)
+
+
+def ranked_rows(images: Array, scores: Array, ids: ResultIds) -> list[Array]:
+    """For each image, its entries by falling score."""
     order = np.lexsort((-scores, images))
-    edges = np.searchsorted(images[order], np.arange(1, len(places)))
-    return [found.take(rows) for rows in np.split(order, edges)]
+    return np.split(order, np.searchsorted(images[order], np.arange(1, len(ids.images))))
+
+
+def require_finite(path: Path, *columns: Array) -> None:
+    if not all(np.isfinite(column).all() for column in columns):
+        raise DatasetError(f"{path} holds NaN or infinity.")
 
 
 def _looked_up(path: Path, kind: str, values: list[Any], known: Mapping[Any, int]) -> Array:
