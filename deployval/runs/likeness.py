@@ -31,6 +31,19 @@ def differences(first: RunRecord, second: RunRecord, *, model: bool, images: boo
     return found
 
 
+def same_hardware(first: RunRecord, second: RunRecord) -> bool:
+    """Whether timings can be compared. One of the two may have left the machine's GPU idle."""
+    if first.setup is None or second.setup is None:
+        return False
+    setups = first.setup, second.setup
+    hosts = {(s.host.cpu, s.host.board, s.host.cores, s.host.machine) for s in setups}
+    return len(hosts) == 1 and len({setup.gpu for setup in setups} - {None}) <= 1
+
+
+def hardware_of(record: RunRecord) -> str:
+    return " and ".join(dict.fromkeys(t.setup.hardware for t in record.timings)) or "none"
+
+
 def _settings(record: RunRecord) -> dict[str, Any]:
     settings = asdict(record.scoring)
     del settings["names"], settings["traits"]

@@ -27,7 +27,7 @@ def instance_agreement(reference: Evidence, candidate: Evidence, overlaps: Overl
     for place, image in enumerate(reference.images):
         ours, theirs = (found_in(evidence.row(place)) for evidence in (reference, candidate))
         ours, theirs = (f.take(f.scores >= CONFIDENT * PARTNER_SHARE) for f in (ours, theirs))
-        table = overlaps(ours, theirs, image.size) * _may_pair(ours, theirs)
+        table = overlaps(ours, theirs, image.size) * may_pair(ours, theirs)
         rows, columns = greedy_pairs(table, SAME_OBJECT)
         lost = np.delete(ours.scores, rows) >= CONFIDENT
         new = np.delete(theirs.scores, columns) >= CONFIDENT
@@ -51,7 +51,7 @@ def greedy_pairs(overlaps: Array, least: float) -> tuple[Array, Array]:
     return np.array(list(partners), np.intp), np.array(list(partners.values()), np.intp)
 
 
-def _may_pair(ours: Instances, theirs: Instances) -> Array:
+def may_pair(ours: Instances, theirs: Instances) -> Array:
     higher = np.maximum(ours.scores[:, None], theirs.scores)
     lower = np.minimum(ours.scores[:, None], theirs.scores)
     close = lower >= np.minimum(higher * PARTNER_SHARE, CONFIDENT)

@@ -1,0 +1,107 @@
+"""The default limits, and checks in words."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from deployval.core.errors import OptionError, RunError
+from deployval.core.options import Share
+from deployval.parity.bootstrap import RESAMPLES
+from deployval.parity.difference import Pair
+from deployval.parity.figures import AGREEMENT, info_of, is_defined, main_key_of, number, percent
+from deployval.parity.results import Check
+
+
+class Criteria(Struct, frozen=True, kw_only=True):
+    keep: Share = 0.99  # of the main key: MLPerf's rule
+    keep_recall: Annotated[float, Meta(ge=0, le=1)] = 0.95  # of each of the task's safeguards
+    min_agreement: Share = 0.95  # decides where there are no labels
+    resamples: Annotated[int, Meta(ge=100, le=100_000)] = RESAMPLES
+
+    @property
+    def has_own_limits(self) -> bool:
+        return self != Criteria(resamples=self.resamples)
+
+
+def parse_criteria(**given: Any) -> Criteria:
+    values = {}
+    for field in msgspec.structs.fields(Criteria):
+        if (value := given.get(field.name)) is not None:
+            try:
+                plain = value.item() if hasattr(value, "item") else value
+                values[field.name] = msgspec.convert(plain, field.type, strict=False)
+            except msgspec.ValidationError as error:
+                raise OptionError(
+                    f"{field.name}={value!r} is not valid: {error}. The default is {field.default}."
+                ) from None
+    return Criteria(**values)
+
+
+def bounded(
+    key: str,
+    value: float,
+    bound: Literal["min", "max"],
+    limit: float,
+    reference: float | None = None,
+    basis: str = "",
+) -> Check:
+    # A value on its limit passes, however the product or sum behind the limit was rounded.
+    slack = 1e-12 * abs(limit)
+    passed = value >= limit - slack if bound == "min" else value <= limit + slack
+    return Check(
+        key=key,
+        value=value,
+        limit=limit,
+        passed=bool(passed),
+        bound=bound,
+        reference=reference,
+        basis=basis,
+    )
+
+
+def default_checks(pair: Pair, criteria: Criteria) -> list[Check]:
+    """The main key's comes first."""
+    checks = [_main_check(pair, criteria)]
+    for guard in pair.safeguards:
+        basis = f"{percent(criteria.keep_recall)} of the reference's {guard.meaning}"
+        limit = criteria.keep_recall * guard.reference
+        checks.append(bounded(guard.key, guard.candidate, "min", limit, guard.reference, basis))
+    return checks
+
+
+def _main_check(pair: Pair, criteria: Criteria) -> Check:
+    key = main_key_of(pair.reference)
+    reference, value = (figures[key] for figures in pair.figures)
+    if not is_defined(value):
+        raise RunError(f"{key} is undefined in {pair.candidate.folder}, so it cannot be judged.")
+    if key == AGREEMENT:
+        basis = f"{percent(criteria.min_agreement)} {pair.agreement.meaning}"
+        return bounded(key, value, "min", criteria.min_agreement, reference, basis)
+    info = info_of(pair.reference, key)
+    falls = info.better == "higher"
+    share = 1 - criteria.keep if falls else 1 / criteria.keep - 1
+    allowed = max(share * abs(reference), info.resolution)
+    ratio = criteria.keep if falls else 1 / criteria.keep
+    basis = f"{percent(ratio)} of the reference's {number(reference)}"
+    if allowed > share * abs(reference):
+        basis = f"the reference's {number(reference)}, give or take {number(allowed)}"
+    if falls:
+        return bounded(key, value, "min", reference - allowed, reference, basis)
+    return bounded(key, value, "max", reference + allowed, reference, basis)
+
+
+def in_words(check: Check) -> str:
+    """As in "metrics/mAP50 is 0.51, below the least allowed, 0.56 (...)"."""
+    value, limit = number(check.value), number(check.limit)
+    if value == limit and not check.passed:
+        value, limit = repr(check.value), repr(check.limit)
+    relations = {
+        "min": ("below the floor of", "with a floor of"),
+        "max": ("above the ceiling of", "with a ceiling of"),
+        "is": ("but must be", "and must be"),
+    }
+    basis = f" ({check.basis})" if check.basis else ""
+    return f"{check.key} is {value}, {relations[check.bound][check.passed]} {limit}{basis}"
