@@ -14,10 +14,11 @@ import numpy as np
 from deployval.core.arrays import Array, Size
 from deployval.core.boxes import xywh_to_corners
 from deployval.core.errors import DatasetError
+from deployval.core.masks import object_column
 from deployval.core.truths import InstanceTruth
 from deployval.datasets import coco_shapes
 from deployval.datasets.coco_file import Annotation, Document, annotation_lines
-from deployval.datasets.columns import NoLabelsError, PixelLabels, Ragged, object_column
+from deployval.datasets.columns import NoLabelsError, PixelLabels, Ragged
 from deployval.datasets.dataset import ImageEntry, Problem
 
 T = TypeVar("T")

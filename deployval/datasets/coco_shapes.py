@@ -9,6 +9,8 @@ import msgspec
 import numpy as np
 
 from deployval.core.arrays import Array, Size
+from deployval.core.masks import polygons_to_rle, rle_to_runs, runs_to_rle
+from deployval.core.rotated import Rectangle, enclosing_rectangle, long_side_first, upright_boxes
 from deployval.datasets import shapes
 from deployval.datasets.coco_file import Annotation
 from deployval.datasets.headers import MAX_PIXELS
@@ -70,7 +72,7 @@ def mask_area(annotation: Annotation, size: Size | None) -> float:
     if not isinstance(found, Rle):
         side = int(max(0, *map(max, found))) + 2
         size = size or (side, side)
-        found = Rle(size, shapes.polygons_to_rle(found, size).decode())
+        found = Rle(size, polygons_to_rle(found, size).decode())
     return float(_runs(found)[1::2].sum())
 
 
@@ -82,7 +84,7 @@ def outline_box(annotation: Annotation, size: Size | None) -> tuple[float, ...]:
         extent = np.ptp(points, axis=0) + isinstance(found, Rle)  # a pixel is one wide
         return (*points.min(axis=0), *extent)
     if stated := _stated_rectangle(annotation, size):
-        x1, y1, x2, y2 = shapes.upright_boxes(np.array([stated]))[0]
+        x1, y1, x2, y2 = upright_boxes(np.array([stated]))[0]
         return x1, y1, x2 - x1, y2 - y1
     raise ValueError("it has no bbox")
 
@@ -108,21 +110,21 @@ def keypoints(annotation: Annotation, count: int) -> Array:
     return points
 
 
-def rectangle(annotation: Annotation, size: Size | None, box: Array) -> shapes.Rectangle:
+def rectangle(annotation: Annotation, size: Size | None, box: Array) -> Rectangle:
     """From `obb`, else around the segmentation, else the x, y, w, h `box` as CVAT turns it."""
     if stated := _stated_rectangle(annotation, size):
         return stated
     found = outline(annotation, size)
     if found and len(points := _points(found)):
-        return shapes.enclosing_rectangle(_clipped(points, size))
+        return enclosing_rectangle(_clipped(points, size))
     attributes = msgspec.json.decode(annotation.attributes)
     degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
     angle = math.radians(degrees) if isinstance(degrees, int | float) else 0.0
     x, y, w, h = box
-    return shapes.long_side_first(x + w / 2, y + h / 2, w, h, angle)
+    return long_side_first(x + w / 2, y + h / 2, w, h, angle)
 
 
-def _stated_rectangle(annotation: Annotation, size: Size | None) -> shapes.Rectangle | None:
+def _stated_rectangle(annotation: Annotation, size: Size | None) -> Rectangle | None:
     stated = msgspec.json.decode(annotation.obb)
     if isinstance(stated, dict):
         stated = stated.get("corners", stated.get("xywhr", math.nan))
@@ -133,9 +135,9 @@ def _stated_rectangle(annotation: Annotation, size: Size | None) -> shapes.Recta
     except (TypeError, ValueError, OverflowError):
         values = np.zeros(0)
     if len(values) == 8 and np.isfinite(values).all():
-        return shapes.enclosing_rectangle(_clipped(values.reshape(4, 2), size))
+        return enclosing_rectangle(_clipped(values.reshape(4, 2), size))
     if len(values) == 5 and np.isfinite(values).all() and values[2:4].min() > 0:
-        return shapes.long_side_first(*values.tolist())
+        return long_side_first(*values.tolist())
     raise ValueError("its obb is neither 8 corner values nor cx, cy, w, h, radians")
 
 
@@ -148,11 +150,11 @@ def _decode(decoder: msgspec.json.Decoder[Any], raw: msgspec.Raw, field: str) ->
 
 def _to_rle(found: Outline, size: Size) -> bytes:
     if not isinstance(found, Rle):
-        return shapes.polygons_to_rle(found, size)
+        return polygons_to_rle(found, size)
     _require_size(found, size)
     if isinstance(found.counts, str):
         return found.counts.encode()
-    return shapes.runs_to_rle(found.counts, size)
+    return runs_to_rle(found.counts, size)
 
 
 def _require_size(rle: Rle, size: Size | None) -> None:
@@ -165,7 +167,7 @@ def _require_size(rle: Rle, size: Size | None) -> None:
 def _runs(rle: Rle) -> Array:
     height, width = rle.size
     if isinstance(rle.counts, str):
-        runs = shapes.rle_to_runs(rle.counts.encode())
+        runs = rle_to_runs(rle.counts.encode())
     else:
         runs = np.array(rle.counts, np.float64)
     if min(rle.size) < 1 or height * width > MAX_PIXELS:

@@ -100,9 +100,3 @@ class PixelLabels(LabelColumns):
 
 def box_areas(boxes: Array) -> Array:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
-
-
-def object_column(items: Sequence[bytes]) -> Array:
-    column = np.empty(len(items), object)
-    column[:] = items
-    return column

@@ -12,9 +12,11 @@ import numpy as np
 from deployval.core.arrays import Array, Size
 from deployval.core.boxes import centers_to_corners
 from deployval.core.errors import DatasetError, abridged
+from deployval.core.masks import object_column, polygons_to_rle
+from deployval.core.rotated import enclosing_rectangle
 from deployval.core.truths import InstanceTruth
 from deployval.datasets import paths, shapes, yolo_rows
-from deployval.datasets.columns import LabelColumns, NoLabelsError, Ragged, box_areas, object_column
+from deployval.datasets.columns import LabelColumns, NoLabelsError, Ragged, box_areas
 from deployval.datasets.config import DatasetConfig, read_names
 from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.datasets.yolo_rows import RowForm, YoloRows
@@ -62,7 +64,7 @@ class PolygonLabels(BoxLabels):
     def _details(self, rows: Array, scale: Array) -> dict[str, Any]:
         size = (int(scale[1]), int(scale[0]))
         rings = [ring.ravel().tolist() for ring in self._rings(rows, scale)]
-        return {"masks": object_column([shapes.polygons_to_rle([ring], size) for ring in rings])}
+        return {"masks": object_column([polygons_to_rle([ring], size) for ring in rings])}
 
     def _rings(self, rows: Array, scale: Array) -> list[Array]:
         return [self.outlines[row].reshape(-1, 2).clip(0, 1) * scale for row in rows]
@@ -74,7 +76,7 @@ class PolygonLabels(BoxLabels):
 @dataclass(frozen=True, kw_only=True)
 class RotatedLabels(PolygonLabels):
     def _details(self, rows: Array, scale: Array) -> dict[str, Any]:
-        rectangles = [shapes.enclosing_rectangle(ring) for ring in self._rings(rows, scale)]
+        rectangles = [enclosing_rectangle(ring) for ring in self._rings(rows, scale)]
         rotated = np.array(rectangles, np.float64).reshape(-1, 5)
         return {"rotated": rotated, "areas": rotated[:, 2] * rotated[:, 3]}
 

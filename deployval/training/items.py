@@ -11,8 +11,9 @@ import numpy as np
 
 from deployval.core.arrays import Array, Image, Size
 from deployval.core.errors import DatasetError, abridged
+from deployval.core.masks import object_column
 from deployval.core.truths import ClassTruth, InstanceTruth
-from deployval.datasets.columns import box_areas, object_column
+from deployval.datasets.columns import box_areas
 from deployval.datasets.images import read_image
 
 
@@ -27,7 +28,7 @@ def pairs_in(item: Any) -> list[tuple[Any, Any]]:
     """An item is (image, target), or a batch as (images, targets)."""
     if not isinstance(item, (tuple, list)) or len(item) != 2:
         raise DatasetError(
-            f"The loader gave a {type(item).__name__}. Expected (image, target) or (images, targets)."
+            f"The loader gave a {type(item).__name__}, not (image, target) or (images, targets)."
         )
     images, targets = item
     if not isinstance(images, (tuple, list)) and getattr(images, "ndim", 0) != 4:

@@ -7,7 +7,7 @@ from pycocotools import mask
 from pycocotools.coco import COCO
 
 from deployval.core.errors import DatasetError
-from deployval.datasets import shapes
+from deployval.core.masks import rle_to_runs
 from tests.datasets.builders import (
     ROWS,
     SIZE,
@@ -196,7 +196,7 @@ def test_masks_of_every_kind_equal_those_of_pycocotools(tmp_path):
     outlines = [TRIANGLE, [*TRIANGLE, [60.5, 5, 99, 5.25, 104, 70]]]
     for bitmap in random_masks():
         counts = mask.encode(bitmap)["counts"]
-        runs = shapes.rle_to_runs(counts)
+        runs = rle_to_runs(counts)
         assert np.array_equal(np.repeat(np.arange(len(runs)) % 2, runs), bitmap.ravel("F"))
         outlines += [{"size": SIZE, "counts": c} for c in (counts.decode(), runs.tolist())]
     file = coco(tmp_path, document(*({"segmentation": o, "bbox": None} for o in outlines)))
