@@ -81,8 +81,7 @@ def run_label(model: LoadedModel) -> str:
 
 
 def _with_files(run: Run, model: LoadedModel, plan: Plan) -> Run:
-    if plan.options.save_json:
-        write_predictions(run)
+    write_predictions(run, plan.options.save_json)
     if plan.task.has_gallery and run.record.dataset.labeled:
         try:
             draw_gallery(run, plan, plan.predictor(model))

@@ -70,8 +70,7 @@ def merge_shards(runs: Sequence[Run], folder: Path, options: Options) -> Run:
         writer = RunWriter.start(folder, record, config, options.exist_ok)
         writer.chunks = chunks
         merged = writer.finish(type(first.task)(record.scoring, backend))
-        if options.save_json:
-            write_predictions(merged)
+        write_predictions(merged, options.save_json)
         if merged.task.has_gallery and record.dataset.labeled:
             _copy_gallery(runs, merged, config["plot_samples"])
     return merged

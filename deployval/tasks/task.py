@@ -96,6 +96,7 @@ class Task(ABC):
     options: ClassVar[tuple[str, ...]] = ()  # those of TASK_OPTIONS that it honors
     headline: ClassVar[tuple[str, ...]] = ()  # keys for a short table; empty for all
     has_gallery: ClassVar[bool] = False  # whether it defines `badness` and `panels`
+    always_writes_results: ClassVar[bool] = False  # as if save_json were set
 
     def __init__(self, scoring: Scoring, backend: str = "hotcoco") -> None:
         self.scoring = scoring
@@ -130,6 +131,11 @@ class Task(ABC):
 
     def write_results(self, evidence: Evidence, categories: Sequence[int], folder: Path) -> None:
         raise self._unsupported("save_json")
+
+    def write_truth(  # noqa: B027 (most tasks need none)
+        self, evidence: Evidence, categories: Sequence[int], folder: Path
+    ) -> None:
+        """Beside the results, YOLO labels in a form that other scorers read."""
 
     def read_results(self, path: Path, ids: ResultIds) -> list[Any]:
         """A results file as one prediction for each of `ids.images`."""

@@ -89,8 +89,7 @@ def store(plan: Plan, record: RunRecord, whole: Chunk, folder: Path) -> Run:
         writer = RunWriter.start(folder, record, config, plan.options.exist_ok)
         writer.chunks.append(whole)
         run = writer.finish(plan.task)
-        if plan.options.save_json:
-            write_predictions(run)
+        write_predictions(run, plan.options.save_json)
     return run
 
 
