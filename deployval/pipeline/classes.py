@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from deployval.core.arrays import Array
 from deployval.core.coco_names import COCO_80, COCO_91, VOC_SPELLINGS
 from deployval.core.errors import OptionError, RecipeError, abridged, nearest_hint
 from deployval.core.options import Options
+from deployval.pipeline import imagenet
 
 _PLACEHOLDER = re.compile(r"(class|label|cls|item)?\d*")
 
@@ -59,7 +61,7 @@ def map_classes(
         everything = np.zeros(model.count or max(len(model.names), 10_000), np.int32)
         return ClassMapping(everything, np.zeros_like(truth), ("object",), None)
     table, assumption = _table(model, data, options.class_map)
-    missing = [data.names[i] for i in sorted(labeled) if truth[i] >= 0 and i not in table]
+    missing = [data.names[i] for i in sorted(set(labeled) - set(table)) if truth[i] >= 0]
     if missing:
         raise RecipeError(
             f"{data.owner} labels {abridged(missing)}, which {model.owner} does not know (it "
@@ -82,15 +84,18 @@ def _table(model: Side, data: Side, class_map: Any) -> tuple[list[int], str | No
     if class_map == "index":
         return by_index, None
     names, assumption = _real_names(model, data)
+    paired = _by_name(names, data.names) if names else None
+    if known := _through_imagenet(names, count, data.names, paired):
+        paired, assumption = known
     if isinstance(class_map, Mapping):
         named = Side(model.owner, names or [""] * (count or 10_000))
-        table = _by_name(named.names, data.names)
+        table = paired or [-1] * len(named.names)
         for ours, theirs in class_map.items():
             dropped = theirs in (None, "null", "None")
             table[_find(ours, named)] = -1 if dropped else _find(theirs, data)
         return table, assumption
-    if names and not _are_placeholders(data.names):
-        return _by_name(names, data.names), assumption
+    if paired and (known or not _are_placeholders(data.names)):
+        return paired, assumption or _shared_name(names, paired)
     if count in (0, len(data.names)):
         return by_index, "Classes are paired by id, since only one side has real class names."
     raise RecipeError(
@@ -114,12 +119,59 @@ def _real_names(model: Side, data: Side) -> tuple[Sequence[str], str | None]:
     return (), None
 
 
+def _through_imagenet(
+    names: Sequence[str], count: int, data_names: Sequence[str], by_name: list[int] | None
+) -> tuple[list[int], str | None] | None:
+    """Pairs ImageNet-1k's classes, which go by WordNet ids, by numbers and by several names."""
+    has_ids = any(map(imagenet.is_wordnet_id, data_names))
+    if not has_ids and count not in imagenet.HEAD_WIDTHS:
+        return None
+    notes = []
+    if names:
+        ours = imagenet.ids_of(names)
+    elif count in (0, *imagenet.HEAD_WIDTHS):
+        ours = imagenet.whole_list(count or imagenet.COUNT)
+        notes.append("The model has no class names; ImageNet-1k's are assumed.")
+    else:
+        return None
+    theirs = imagenet.ids_of(data_names)
+    if imagenet.is_whole(ours) and set(data_names) == set(map(str, range(imagenet.COUNT))):
+        theirs = [int(name) for name in data_names]
+        notes.append("The dataset's class names are taken as ImageNet-1k's class ids.")
+    if sum(index >= 0 for index in theirs) <= len(theirs) / 2:
+        return None
+    places = {index: place for place, index in enumerate(theirs) if index >= 0}
+    table = [places.get(index, -1) for index in ours]
+    if by_name and not (imagenet.is_whole(ours) and imagenet.is_whole(theirs)):
+        taken = set(by_name)
+        pairs = zip(by_name, table, strict=True)
+        table = [named if named >= 0 or listed in taken else listed for named, listed in pairs]
+    return table, " ".join(notes) or None
+
+
+def _shared_name(names: Sequence[str], table: list[int]) -> str | None:
+    uses = Counter(table)
+    shared = {name for name, to in zip(names, table, strict=False) if to >= 0 and uses[to] > 1}
+    if not shared:
+        return None
+    return (
+        f"Several of the model's classes are named {abridged(sorted(shared))}, and each counts as "
+        "the dataset's. Pass class_map to tell them apart."
+    )
+
+
 def _by_name(names: Sequence[str], data_names: Sequence[str]) -> list[int]:
     if list(names) == list(data_names):
         return list(range(len(names)))
     exact = {name: index for index, name in enumerate(data_names) if name}
     loose = {_key(name): index for name, index in exact.items() if _key(name)}
-    return [exact.get(name, loose.get(_key(name), -1)) for name in names]
+    table = [exact.get(name, loose.get(_key(name), -1)) for name in names]
+    # A name that both sides repeat, as ImageNet does "crane", is paired in order.
+    for name in (name for name, uses in Counter(data_names).items() if name and uses > 1):
+        ours, theirs = ([i for i, n in enumerate(s) if n == name] for s in (names, data_names))
+        for index, place in zip(ours, theirs, strict=False):
+            table[index] = place
+    return table
 
 
 def _find(wanted: Any, side: Side) -> int:

@@ -23,6 +23,7 @@ from deployval.tasks.coco.results import Result, by_image, lazy_list, write_resu
 from deployval.tasks.instances import InstanceTask, crowd_of
 from deployval.tasks.matching import COCO_THRESHOLDS, match_nearest
 from deployval.tasks.task import KeyInfo, ResultIds, Scores, Scoring
+from deployval.tasks.weighted_ap import WeightedAP
 
 MOST_THRESHOLDS = 64  # one bit each
 _COPIED = ("precision", "recall", "mAP50", "mAP50-95")
@@ -60,6 +61,10 @@ class OrientedBoxes(InstanceTask):
     def match(self, overlaps: Array, truth: InstanceTruth) -> tuple[Array, Array]:
         # Rounded, so that a rectangle reaches a threshold of 1 against itself.
         return match_nearest(overlaps.round(12), truth.crowd, self.thresholds)
+
+    def weighted_ap(self, evidence: Evidence) -> WeightedAP:
+        # LibreYOLO's recalls are single precision, which decides whether 9 of 10 reaches 0.9.
+        return WeightedAP(evidence, len(self.scoring.names), len(self.thresholds), np.float32)
 
     def reduce(self, evidence: Evidence) -> Scores:
         ap = self.weighted_ap(evidence)(np.ones(len(evidence)))

@@ -42,6 +42,7 @@ class Pose(InstanceTask):
     options = ("oks_sigmas",)
     headline = (main_key, f"{_KEY}mAP50", f"{_KEY}mAP75", f"{_KEY}AR50-95")
     needs = "keypoints"
+    always_writes_results = True
 
     def __init__(self, scoring: Scoring, backend: str = "hotcoco") -> None:
         super().__init__(scoring, backend)
