@@ -55,14 +55,17 @@ class ConfusionMatrix:
     ) -> None:
         found = _found(det_boxes, det_scores, det_classes, self.conf, self.nc)
         truth = _truth(gt_boxes, gt_classes, gt_crowd, self.nc)
-        _match(found, truth, self.iou_thresh, self.contested, any_class=True).add_to(self.matrix)
+        matches = _match(found, truth, self.iou_thresh, self.contested, any_class=True)
+        np.add.at(self.matrix, tuple(matches.confusions().T), 1)
 
     def plot(self, save_path: str | PathLike[str], names: Names = None) -> Path:
         """Draw the matrix, with each column divided by its sum."""
         from deployval.report.plots.charts import confusion_chart
 
         rule = f"confidence {self.conf:g}, IoU {self.iou_thresh:g}"
-        confusion_chart(self.matrix, _listed(names, self.nc), rule).save(Path(save_path))
+        cells = np.argwhere(self.matrix)
+        pairs = np.where(cells == self.nc, -1, cells).repeat(self.matrix[tuple(cells.T)], axis=0)
+        confusion_chart(pairs, _listed(names, self.nc), rule).save(Path(save_path))
         return Path(save_path)
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from unicodedata import east_asian_width
 
 import numpy as np
 
 from deployval.core.arrays import Array, Image, Size
 from deployval.core.errors import DatasetError
+from deployval.core.evidence import Row
 from deployval.core.masks import rle_to_runs
 from deployval.core.predictions import Instances
 from deployval.core.rotated import corner_points
@@ -18,6 +20,8 @@ from deployval.report.analytics.matches import Matches
 from deployval.runs.run import Run
 
 GREEN, RED = "#00a83c", "#ec1c24"
+OTHER_CLASS = "not in the dataset"
+Plate = tuple[float, float, float, float]  # the corners of a text's background
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,13 @@ def object_texts(
     ]
 
 
+def top_class_mark(row: Row, names: Sequence[str], color: str, scores: bool = True) -> Mark:
+    score = f" {row['top_scores'][0, 0]:.2f}" if scores else ""
+    return Mark(color, name_of(row["top_classes"][0, 0], names) + score)
+
+
 def name_of(index: int, names: Sequence[str]) -> str:
-    return names[index] if 0 <= index < len(names) else "another class"
+    return names[index] if 0 <= index < len(names) else OTHER_CLASS
 
 
 def object_marks(
@@ -91,6 +100,35 @@ def _outlines(objects: Instances | InstanceTruth, row: int, size: Size) -> list[
     if objects.rotated is not None:
         return list(corner_points(objects.rotated[[row]]))
     return [objects.boxes[row][[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)]
+
+
+def text_plates(
+    marks: Sequence[Mark],
+    scale: float,
+    bounds: tuple[int, int],
+    measure: Callable[[str], tuple[float, float]],
+) -> list[Plate | None]:
+    """Where each text goes. One that would cover another is left out, or neither could be read."""
+    plates: list[Plate | None] = []
+    for mark in marks:
+        if mark.faint or not mark.text:
+            plates.append(None)
+            continue
+        width, height = measure(mark.text)
+        x, top, _, bottom = (0, 0, 0, bounds[1]) if mark.box is None else mark.box * scale
+        x = max(min(x, bounds[0] - width), 0)
+        y = max(min(bottom if mark.is_truth else top - height, bounds[1] - height), 0)
+        covers = (
+            x < right and left < x + width and y < lower and upper < y + height
+            for left, upper, right, lower in filter(None, plates)
+        )
+        plates.append(None if any(covers) else (x, y, x + width, y + height))
+    return plates
+
+
+def text_length(text: str) -> int:
+    """East Asian characters are twice as wide."""
+    return sum(1 + (east_asian_width(character) in "WF") for character in text)
 
 
 def resized(image: Image, longer_side: int) -> Image:

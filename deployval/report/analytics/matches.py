@@ -15,6 +15,7 @@ Pairs = tuple[Array, Array]  # predictions' rows, and their truths' rows
 
 ERROR_KINDS = ("class", "location", "duplicate", "background", "missed")
 _CLASS, _LOCATION, _DUPLICATE, _BACKGROUND, _MISSED, _RIGHT = range(6)
+_ROUNDING = 1e-9
 _NEAR = 0.1  # an overlap below this is with the background, as in TIDE
 
 
@@ -49,11 +50,12 @@ class Matches:
     def errors_by_kind(self) -> Array:
         return np.append(np.bincount(self.kinds, minlength=_MISSED)[:_MISSED], self.missed)
 
-    def add_to(self, matrix: Array) -> None:
-        """`matrix` is predicted x true, with the background last."""
+    def confusions(self) -> Array:
+        """A predicted and a true class for each object; -1 is the background."""
         true = np.append(self.truth.classes, -1)[self.partners]
-        np.add.at(matrix, (self.found.classes, true), 1)
-        np.add.at(matrix, (-1, np.delete(self.truth.classes, self.partners[self.partners >= 0])), 1)
+        unpaired = np.delete(self.truth.classes, self.partners[self.partners >= 0])
+        predicted = np.append(self.found.classes, np.full(len(unpaired), -1))
+        return np.column_stack([predicted, np.append(true, unpaired)])
 
 
 def pairs_of_hits(overlaps: Array, is_hit: Array, least: float) -> Pairs:
@@ -62,7 +64,7 @@ def pairs_of_hits(overlaps: Array, is_hit: Array, least: float) -> Pairs:
     `overlaps` is predictions (best first) x counted truths, and zero between classes.
     """
     turn = np.arange(len(overlaps), 0, -1)[:, None]
-    priority = np.where(is_hit[:, None] & (overlaps >= least), 2 * turn + overlaps, 0)
+    priority = np.where(is_hit[:, None] & (overlaps >= least - _ROUNDING), 2 * turn + overlaps, 0)
     rows, mirrored = greedy_pairs(priority[:, ::-1], 1)
     return rows, overlaps.shape[1] - 1 - mirrored
 

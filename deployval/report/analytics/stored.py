@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from deployval.report.analytics.matches import ERROR_KINDS
-from deployval.report.analytics.views import View
+from deployval.report.analytics.views import ObjectView, View
 from deployval.runs.chunks import atomic_file
 
 ANALYTICS_FILE = "analytics.json"
@@ -23,7 +23,8 @@ def write_analytics(views: Sequence[View], folder: Path) -> None:
 
 
 def _as_data(view: View) -> dict[str, Any]:
-    names, matrix = (*view.task.scoring.names, None), view.confusions()
+    names = (*view.task.scoring.names, None)
+    cells, counts = np.unique(view.confusions(), axis=0, return_counts=True)
     images = zip(view.evidence.images, view.image_counts.tolist(), strict=True)
     data = {
         "rule": view.cut_rule,
@@ -34,12 +35,12 @@ def _as_data(view: View) -> dict[str, Any]:
         ],
         # The background is null, since a class may be called "background".
         "confusions": [
-            {"predicted": names[row], "true": names[column], "count": int(matrix[row, column])}
-            for row, column in np.argwhere(matrix)
+            {"predicted": names[row], "true": names[column], "count": int(count)}
+            for (row, column), count in zip(cells, counts, strict=True)
         ],
-        "images": {image.name: _rates(*counts) for image, counts in images},
+        "images": {image.name: _rates(*tally) for image, tally in images},
     }
-    if isinstance(view, View):
+    if isinstance(view, ObjectView):
         errors = dict(zip(ERROR_KINDS, view.errors_by_kind().tolist(), strict=True))
         return {"best_confidence": view.best_cut, "errors": errors, **data}
     return data
@@ -47,7 +48,9 @@ def _as_data(view: View) -> dict[str, Any]:
 
 def _rates(tp: int, fp: int, fn: int) -> dict[str, float]:
     return {
-        "tp": tp, "fp": fp, "fn": fn,
+        "tp": tp,
+        "fp": fp,
+        "fn": fn,
         "precision": tp / max(tp + fp, 1),
         "recall": tp / max(tp + fn, 1),
         "f1": 2 * tp / max(2 * tp + fp + fn, 1),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +13,14 @@ from deployval.core.arrays import Array
 from deployval.core.evidence import Evidence
 from deployval.core.predictions import Instances, RowsT
 from deployval.report.analytics.curves import Ranking
-from deployval.report.analytics.marks import Mark, match_marks
+from deployval.report.analytics.marks import (
+    GREEN,
+    OTHER_CLASS,
+    RED,
+    Mark,
+    match_marks,
+    top_class_mark,
+)
 from deployval.report.analytics.matches import Matches, explain, pairs_of_hits
 from deployval.runs.run import Run
 from deployval.tasks.best_confidence import Cut, best_cut
@@ -19,11 +28,11 @@ from deployval.tasks.detect import Detect
 from deployval.tasks.instance_agreement import CONFIDENT
 from deployval.tasks.instance_columns import found_in, truth_in
 from deployval.tasks.instances import InstanceTask
-from deployval.tasks.task import Scores
+from deployval.tasks.task import Scores, Task
 
-# By the column that holds the shape: the view's name, and what its overlap is called.
-_BOXES = ("box", "IoU")
+# By what a task scores: the view's name, and what its overlap is called.
 _SHAPES = {
+    "boxes": ("box", "IoU"),
     "masks": ("mask", "mask IoU"),
     "keypoints": ("keypoints", "OKS"),
     "rotated": ("obb", "rotated IoU"),
@@ -31,14 +40,92 @@ _SHAPES = {
 
 
 @dataclass(frozen=True)
-class View:
-    """One way of matching a run's objects: by their boxes, masks, keypoints or rotated boxes."""
+class View(ABC):
+    """One way of telling a run's right answers from its wrong ones."""
 
-    name: str
-    overlap_name: str
-    task: InstanceTask
+    task: Task
     evidence: Evidence
     scores: Scores
+    no_class: ClassVar[str]  # what the class -1 stands for
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def cut_rule(self) -> str:
+        """In words, which predictions count and when they are right."""
+
+    @property
+    @abstractmethod
+    def image_counts(self) -> Array:
+        """Images x (true positives, false positives, false negatives)."""
+
+    @abstractmethod
+    def confusions(self) -> Array:
+        """A predicted and a true class for each object."""
+
+    @abstractmethod
+    def marks(self, place: int, **style: bool) -> list[Mark]:
+        """`style` is that of `match_marks`."""
+
+    @property
+    def image_errors(self) -> Array:
+        return self.image_counts[:, 1:].sum(axis=1)
+
+    def worst_places(self) -> Array:
+        errors = self.image_errors
+        return np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
+
+
+@dataclass(frozen=True)
+class ClassView(View):
+    """A classifier's best class against the label."""
+
+    no_class = OTHER_CLASS
+
+    @property
+    def name(self) -> str:
+        return "classify"
+
+    @property
+    def cut_rule(self) -> str:
+        return "top-1"
+
+    @property
+    def image_counts(self) -> Array:
+        wrong = self.image_errors
+        return np.column_stack([1 - wrong, wrong, wrong])
+
+    @property
+    def image_errors(self) -> Array:
+        return np.not_equal(*self.confusions().T).astype(int)
+
+    def confusions(self) -> Array:
+        return np.column_stack([self.evidence["top_classes"][:, 0], self.evidence["label"]])
+
+    def worst_places(self) -> Array:
+        """The surest mistakes come first."""
+        wrong = np.flatnonzero(self.image_errors)
+        return wrong[np.argsort(-self.evidence["top_scores"][wrong, 0], kind="stable")]
+
+    def marks(self, place: int, **style: bool) -> list[Mark]:
+        names, row = self.task.scoring.names, self.evidence.row(place)
+        truth = Mark(GREEN, names[row["label"][0]], is_truth=True)
+        return [truth, top_class_mark(row, names, RED, style.get("scores", True))]
+
+
+@dataclass(frozen=True)
+class ObjectView(View):
+    """Objects matched by their boxes, masks, keypoints or rotated boxes."""
+
+    task: InstanceTask
+    no_class = "background"
+
+    @property
+    def name(self) -> str:
+        return _SHAPES[self.task.needs][0]
 
     @cached_property
     def _level(self) -> int:
@@ -55,7 +142,7 @@ class View:
 
     @property
     def rule(self) -> str:
-        return f"{self.overlap_name} {self.threshold:g}"
+        return f"{_SHAPES[self.task.needs][1]} {self.threshold:g}"
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -91,15 +178,7 @@ class View:
 
     @cached_property
     def image_counts(self) -> Array:
-        """Images x (true positives, false positives, false negatives)."""
         return np.array([matches.counts for matches in self.matches])
-
-    @property
-    def image_errors(self) -> Array:
-        return self.image_counts[:, 1:].sum(axis=1)
-
-    def worst_places(self) -> Array:
-        return np.argsort(-self.image_errors, kind="stable")[: np.count_nonzero(self.image_errors)]
 
     def marks(self, place: int, **style: bool) -> list[Mark]:
         size = self.evidence.images[place].size
@@ -109,23 +188,20 @@ class View:
         return np.sum([matches.errors_by_kind() for matches in self.matches], axis=0)
 
     def confusions(self) -> Array:
-        matrix = np.zeros((len(self.task.scoring.names) + 1,) * 2, np.int32)
-        for matches in self.matches:
-            matches.add_to(matrix)
-        return matrix
+        return np.concatenate([matches.confusions() for matches in self.matches])
 
     def _marked(self, bits: Array) -> Array:
         return bits >> self._level & 1 == 1
 
 
 def main_view(run: Run) -> View | None:
-    """The view behind the main key; None unless the run holds labeled objects."""
-    if not isinstance(run.task, InstanceTask) or "hits" not in run.evidence:
-        return None
-    shapes = (names for column, names in _SHAPES.items() if f"truth_{column}" in run.evidence)
-    name, overlap_name = _BOXES if type(run.task) is Detect else next(shapes, _BOXES)
+    """The view behind the main key; None unless the run holds labeled objects or classes."""
     scores = Scores(run.record.metrics, run.record.per_class)
-    return View(name, overlap_name, run.task, run.evidence, scores)
+    if isinstance(run.task, InstanceTask) and "hits" in run.evidence:
+        return ObjectView(run.task, run.evidence, scores)
+    if "top_classes" in run.evidence and "label" in run.evidence:
+        return ClassView(run.task, run.evidence, scores)
+    return None
 
 
 def all_views(run: Run) -> list[View]:
@@ -144,7 +220,7 @@ def _box_view(main: View) -> View:
         truth = replace(truth_in(row), masks=None, keypoints=None)
         rows.append((image, task.measure(found, truth, image.size)))
     evidence = Evidence.from_rows(rows)
-    return View(*_BOXES, task, evidence, task.reduce(evidence))
+    return ObjectView(task, evidence, task.reduce(evidence))
 
 
 def _classless(objects: RowsT) -> RowsT:

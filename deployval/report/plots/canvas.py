@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from deployval.report.analytics.marks import text_length
 from deployval.report.plots.fonts import fonts_for
 from deployval.runs.chunks import atomic_file
 
@@ -64,11 +65,8 @@ def add_lines(axes: Any, lines: Any, color: Any, width: float, **style: Any) -> 
 
 
 def text_width(texts: Sequence[str], size: float) -> float:
-    """About how many inches the widest takes. East Asian characters are twice as wide."""
-    from unicodedata import east_asian_width
-
-    widths = (sum(1 + (east_asian_width(c) in "WF") for c in text) for text in texts)
-    return (max(widths, default=0) * 0.58 + 1) * size / 72
+    """About how many inches the widest takes."""
+    return (max(map(text_length, texts), default=0) * 0.58 + 1) * size / 72
 
 
 def write_image(image: Any, path: Path, format: str, **settings: Any) -> None:

@@ -111,9 +111,11 @@ def class_chart(title: str, values: Mapping[int, float], names: Sequence[str]) -
     return bar_chart(title, note, bars)
 
 
-def confusion_chart(matrix: Array, names: Sequence[str], rule: str) -> Canvas:
-    """`matrix` is predicted x true. A row and column past the names are the background."""
-    shares, rows, columns, note = _confusions_shown(matrix, drawable(names))
+def confusion_chart(
+    pairs: Array, names: Sequence[str], rule: str, no_class: str = "background"
+) -> Canvas:
+    """`pairs` holds a predicted and a true class for each object, with -1 for `no_class`."""
+    shares, rows, columns, note = _confusions_shown(pairs, [*drawable(names), no_class])
     cell = float(np.clip(9.5 / len(rows), 0.125, 0.6 if len(rows) > 5 else 1))
     size = min(cell * 72 * 0.85, 10)
     left, bottom = (text_width(labels, size) + 0.55 for labels in (rows, columns))
@@ -147,29 +149,27 @@ def confusion_chart(matrix: Array, names: Sequence[str], rule: str) -> Canvas:
     return canvas
 
 
-def _confusions_shown(matrix: Array, names: list[str]) -> tuple[Array, list[str], list[str], str]:
+def _confusions_shown(pairs: Array, names: list[str]) -> tuple[Array, list[str], list[str], str]:
     """The shares, the names of their rows and columns, and a word on what was left out."""
-    count, note = len(names), ""
-    shown = np.flatnonzero((matrix.sum(axis=0) + matrix.sum(axis=1))[:count])
+    shown, note = np.unique(pairs[pairs >= 0]), ""
     if len(shown) > _MOST_NAMED:
-        note = f"; the {_MOST_NAMED // 2} most confused of {len(shown)} classes"
-        shown = _most_confused(matrix, count, _MOST_NAMED // 2)
-    elif not len(shown):
-        shown = np.arange(min(count, _MOST_NUMBERED))
-    places = np.append(shown, np.arange(count, len(matrix)))
-    columns = [(*names, "background")[place] for place in places]
-    rows, counts, totals = list(columns), matrix[np.ix_(places, places)], matrix.sum(axis=0)[places]
-    if note:
-        rows.insert(len(shown), "any other class")
-        counts = np.insert(counts, len(shown), totals - counts.sum(axis=0), axis=0)
-    return counts / np.maximum(totals, 1), rows, columns, note
+        note = f"; {_MOST_NAMED // 2} of {len(shown):,} classes, the most confused"
+        shown = _most_confused(pairs, _MOST_NAMED // 2)
+    others, last = len(shown), len(shown) + 1
+    places = np.full(len(names), others)
+    places[shown], places[-1] = np.arange(others), last
+    counts = np.zeros((last + 1, last + 1))
+    np.add.at(counts, tuple(places[pairs].T), 1)
+    labels = [*(names[index] for index in shown), "any other class", names[-1]]
+    ends = [last] if names[-1] == "background" else []
+    rows = [*range(others + bool(note)), *([last] if counts[last].any() else ends)]
+    columns = [*range(others), *ends]
+    shares = (counts / np.maximum(counts.sum(axis=0), 1))[np.ix_(rows, columns)]
+    return shares, [labels[row] for row in rows], [labels[column] for column in columns], note
 
 
-def _most_confused(matrix: Array, count: int, most: int) -> Array:
-    """The classes of the commonest mix-ups, and then those with the most errors of any kind."""
-    pairs = np.argwhere(matrix[:count, :count])
-    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    pairs = pairs[np.argsort(-matrix[pairs[:, 0], pairs[:, 1]], kind="stable")]
-    errors = (matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal())[:count]
-    ranked = [*pairs.ravel().tolist(), *np.argsort(-errors, kind="stable").tolist()]
-    return np.sort(list(dict.fromkeys(ranked))[:most])
+def _most_confused(pairs: Array, most: int) -> Array:
+    """The classes of the commonest mix-ups, then of other errors, then of right answers."""
+    cells, counts = np.unique(pairs, axis=0, return_counts=True)
+    ranked = cells[np.lexsort((-counts, cells.min(axis=1) < 0, cells[:, 0] == cells[:, 1]))]
+    return np.sort(list(dict.fromkeys(ranked[ranked >= 0].tolist()))[:most])

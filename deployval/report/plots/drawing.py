@@ -13,7 +13,7 @@ from deployval.core.options import Options
 from deployval.report.analytics.curves import RECALLS
 from deployval.report.analytics.marks import image_of
 from deployval.report.analytics.stored import ANALYTICS_FILE, write_analytics
-from deployval.report.analytics.views import View, all_views
+from deployval.report.analytics.views import ObjectView, View, all_views
 from deployval.report.plots.charts import (
     CurveSet,
     bar_chart,
@@ -21,7 +21,7 @@ from deployval.report.plots.charts import (
     confusion_chart,
     curve_chart,
 )
-from deployval.report.plots.fonts import font_manager
+from deployval.report.plots.fonts import drawable, font_manager
 from deployval.report.plots.pictures import picture_name, save_picture, worst_name
 from deployval.runs.run import Run
 from deployval.tasks.task import UNDEFINED, Scores, Task
@@ -64,8 +64,9 @@ def _draw_charts(run: Run, views: list[View], folder: Path) -> None:
         _draw_scores(view.task, view.scores, run.record.model.name, view.name, folder)
         suffix, names = "" if view is views[0] else f"_{view.name}", view.task.scoring.names
         with _guarded(name := f"confusion_matrix{suffix}.png"):
-            confusion_chart(view.confusions(), names, view.cut_rule).save(folder / name)
-        if isinstance(view, View) and view.ranking.truths.any():
+            chart = confusion_chart(view.confusions(), names, view.cut_rule, view.no_class)
+            chart.save(folder / name)
+        if isinstance(view, ObjectView) and view.ranking.truths.any():
             for stem, curves in _curve_sets(view).items():
                 with _guarded(name := f"{stem}_curve{suffix}.png"):
                     curve_chart(curves, names).save(folder / name)
@@ -76,7 +77,7 @@ def _draw_scores(task: Task, scores: Scores, model: str, kind: str, folder: Path
     if bars := _shares(task, scores.metrics):
         with _guarded(name := f"{prefix}metrics.png"):
             title = f"{prefix}metrics".replace("_", " ").capitalize().replace("Obb", "OBB")
-            bar_chart(title, model if model.isascii() else "", bars).save(folder / name)
+            bar_chart(title, drawable([model], 70)[0], bars).save(folder / name)
     for column in scores.per_class[0].values if scores.per_class else ():
         if column in _CLASS_CHARTS:
             values = {score.index: score.values[column] for score in scores.per_class}
@@ -97,10 +98,11 @@ def _shares(task: Task, metrics: Mapping[str, float]) -> list[tuple[str, float]]
         if (info.scale, info.better, info.alias_of) == ("share", "higher", None)
         and metrics[key] != UNDEFINED
         and not key.startswith("metrics/loss")
+        and not key.endswith("(B)")
     ]
 
 
-def _curve_sets(view: View) -> dict[str, CurveSet]:
+def _curve_sets(view: ObjectView) -> dict[str, CurveSet]:
     table, cut = view.ranking.precision_by_recall(), view.best_cut
     curves, pooled = view.ranking.curves(500), view.ranking.pooled().curves(500)
     mean_name = f"mean of classes, AP {table.mean():.3f}"

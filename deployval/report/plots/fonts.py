@@ -8,8 +8,6 @@ from typing import Any
 
 from deployval_engines.packages import require
 
-_LONGEST_NAME = 26
-
 
 def font_manager() -> Any:
     return require("matplotlib.font_manager", purpose="Drawing plots", install="matplotlib")
@@ -34,22 +32,18 @@ def font_file_for(text: str) -> str:
     return max((f.fname for f in fonts_for([text])), key=lambda f: len(wanted & _characters(f)))
 
 
-def drawable(names: Sequence[str]) -> list[str]:
+def drawable(names: Sequence[str], longest: int = 26) -> list[str]:
     """Each on one short line, or its number if no installed font can write it."""
     lines = [" ".join(name.split()) for name in names]
-    lines = [line if len(line) <= _LONGEST_NAME else _shortened(line) for line in lines]
+    # Long names often differ only at the end.
+    lines = [t if len(t) <= longest else f"{t[: longest - 11]}...{t[-8:]}" for t in lines]
     if all(line.isascii() and line.isprintable() for line in lines):
         return lines
     known = frozenset().union(*(_characters(font.fname) for font in fonts_for(lines)))
     return [
-        line if known.issuperset(map(ord, line)) else f"class {index}"
+        line if known.issuperset(map(ord, line)) else f"#{index}"
         for index, line in enumerate(lines)
     ]
-
-
-def _shortened(line: str) -> str:
-    # Long names often differ only at the end.
-    return f"{line[: _LONGEST_NAME - 11]}...{line[-8:]}"
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from deployval.core.arrays import Image
-from deployval.report.analytics.marks import Mark, resized
+from deployval.report.analytics.marks import Mark, resized, text_plates
 from deployval.report.plots.canvas import write_image
 from deployval.report.plots.fonts import font_file_for
 
@@ -41,27 +41,21 @@ def save_picture(image: Image, marks: Sequence[Mark], path: Path) -> None:
             pen.line(points, mark.color, width)
         for x, y in np.reshape(mark.dots, (-1, 2)) * scale:
             pen.ellipse((x - width - 1, y - width - 1, x + width + 1, y + width + 1), mark.color)
-    taken: list[tuple[float, ...]] = []
-    for mark in reversed(ordered):
-        if mark.text and not mark.faint:
-            _write(pen, mark, scale, round(12 * unit), picture.size, taken)
+    _write_texts(pen, ordered[::-1], scale, round(12 * unit), picture.size)
     write_image(picture, path, "JPEG", quality=88, subsampling=0)
 
 
-def _write(
-    pen: Any, mark: Mark, scale: float, size: int, bounds: tuple[int, int], taken: list[Any]
+def _write_texts(
+    pen: Any, marks: Sequence[Mark], scale: float, size: int, bounds: tuple[int, int]
 ) -> None:
-    """A text that would cover an earlier one is left out: in a crowd, none could be read."""
-    font = _font(None if mark.text.isascii() else font_file_for(mark.text), size)
-    width, height = font.getlength(mark.text) + 4, size + 3
-    x, top, _, bottom = (0, 0, 0, bounds[1]) if mark.box is None else mark.box * scale
-    x = max(min(x, bounds[0] - width), 0)
-    y = max(min(bottom if mark.is_truth else top - height, bounds[1] - height), 0)
-    plate = (x, y, x + width, y + height)
-    if not any(x < x2 and x1 < plate[2] and y < y2 and y1 < plate[3] for x1, y1, x2, y2 in taken):
-        taken.append(plate)
-        pen.rectangle(plate, mark.color)
-        pen.text((x + 2, y + size - 1), mark.text, "white", font, anchor="ls")
+    def font(text: str) -> Any:
+        return _font(None if text.isascii() else font_file_for(text), size)
+
+    plates = text_plates(marks, scale, bounds, lambda t: (font(t).getlength(t) + 4, size + 3))
+    for mark, plate in zip(marks, plates, strict=True):
+        if plate:
+            pen.rectangle(plate, mark.color)
+            pen.text((plate[0] + 2, plate[3] - 4), mark.text, "white", font(mark.text), anchor="ls")
 
 
 @cache
