@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,3 +37,35 @@ class LabelMap:
 
     def relabeled(self, table: Array) -> LabelMap:
         return replace(self, classes=np.where(self.classes < 0, self.classes, table[self.classes]))
+
+
+def first_largest(planes: Iterable[Array], count: int) -> Array:
+    """The argmax over `count` planes, one at a time, in the smallest type that holds it."""
+    planes = iter(planes)
+    best = next(planes).copy()
+    places = np.zeros(best.shape, np.min_scalar_type(count - 1))
+    for place, plane in enumerate(planes, 1):
+        # Places only rise, so a maximum does the work of a far slower masked assignment.
+        np.maximum(places, (plane > best).view(np.uint8) * places.dtype.type(place), out=places)
+        np.maximum(best, plane, out=best)
+    return places
+
+
+def softmax(logits: Array, axis: int = 0) -> Array:
+    weights = np.exp(logits - logits.max(axis=axis, keepdims=True))
+    weights /= weights.sum(axis=axis, keepdims=True)
+    return weights
+
+
+def joint_runs(*maps: Array) -> tuple[list[Array], Array]:
+    """Each map's value along every stretch in which none of them changes, and its length.
+
+    Regions are large, so this leaves a small part of the pixels to be counted.
+    """
+    flat = [values.ravel() for values in maps]
+    begins = np.zeros(flat[0].size, bool)
+    begins[0] = True
+    for values in flat:
+        begins[1:] |= values[1:] != values[:-1]
+    starts = np.flatnonzero(begins)
+    return [values[starts] for values in flat], np.diff(starts, append=begins.size)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from deployval.core.arrays import Array, Size
-from deployval.core.errors import RecipeError
+from deployval.core.errors import DatasetError, RecipeError
 from deployval.core.evidence import Evidence, Row
-from deployval.core.maps import DenseMap
+from deployval.core.maps import DenseMap, LabelMap
 from deployval.tasks.task import UNDEFINED, Agreement, ClassScore, KeyInfo, Scores, Task
 
 SKETCH_SIDE = 24  # a prediction is remembered at this many rows and columns of pixels
+_BLOCK = 1 << 14
 
 
 class MapTask(Task):
@@ -27,9 +28,9 @@ class MapTask(Task):
     keys: ClassVar[Mapping[str, KeyInfo]] = {}  # those that are not shares, higher being better
     agreement_meaning: ClassVar[str]  # completes "97% ..."
 
-    @abstractmethod
     def sums(self, prediction: Any, truth: Any) -> Array:
         """The same number of values for every image, in any shape."""
+        raise NotImplementedError
 
     @abstractmethod
     def metrics(self, totals: Array) -> dict[str, float]:
@@ -51,12 +52,17 @@ class MapTask(Task):
         return row if truth is None else {**row, **self.statistics(prediction, truth)}
 
     def statistics(self, prediction: Any, truth: Any) -> Row:
-        """Override to keep more than the sums."""
+        """Override in place of `sums` to keep further columns beside them."""
         return {"sums": np.asarray(self.sums(prediction, truth), np.float64)[None]}
 
     def reduce(self, evidence: Evidence) -> Scores:
         totals = evidence["sums"].sum(axis=0)
         metrics = {key: float(value) for key, value in self.metrics(totals).items()}
+        if metrics[self.main_key] == UNDEFINED:
+            raise DatasetError(
+                f"The labels of these {len(evidence)} images leave nothing to score: all their "
+                "pixels are ignored or invalid. Check the target files and their masks."
+            )
         metrics.setdefault("fitness", metrics[self.main_key])
         return Scores(metrics, self.class_scores(totals))
 
@@ -90,6 +96,26 @@ class MapTask(Task):
                 f"`channels: {channels}`. Correct the recipe."
             )
         return prediction.values
+
+
+class LabelTask(MapTask):
+    """A task whose prediction is a LabelMap. Two pixels agree if their sketches are equal."""
+
+    def sketch(self, prediction: LabelMap) -> Array:
+        if not isinstance(prediction, LabelMap):
+            raise RecipeError(
+                f"The task {self.scoring.task} needs a head of the kind label_map, segment_ids "
+                "or mask_queries. Correct the recipe."
+            )
+        return prediction.classes[sampled(prediction.regions)]
+
+    def alike(self, reference: Array, candidate: Array) -> Array:
+        return reference == candidate
+
+
+def blocks(count: int) -> Iterator[slice]:
+    """Stretches of pixels so short that arithmetic on them stays in the processor's cache."""
+    return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
 
 
 def sampled(values: Array) -> Array:

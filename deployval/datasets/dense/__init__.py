@@ -108,6 +108,9 @@ class Split:
     def may_be_unlabeled(self) -> bool:
         return self.request.allow_unlabeled and not self.config.values
 
+    def unlabeled(self) -> Dataset:
+        return read_unlabeled(self.config.file, self.images)
+
     def text(self, key: str, default: str) -> str:
         value = self.config.for_split(key, self.request.split)
         if not isinstance(value, str | None):
@@ -144,7 +147,7 @@ class Split:
         source = self.config.file
         if not any(found[0]):
             if self.may_be_unlabeled:
-                return read_unlabeled(source, self.images)
+                return self.unlabeled()
             raise DatasetError(
                 f"None of the {len(self.images)} images of {source} has a target for the task "
                 f"{self.request.task}. Expected, for example, {self._example(targets[0], 0)}."

@@ -11,7 +11,7 @@ from deployval.core.arrays import Array
 from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
 from deployval.core.maps import DenseMap
-from deployval.recipes.head import Head, Outputs, output_of
+from deployval.recipes.head import Head, Outputs, output_of, sigmoid
 from deployval.recipes.placement import Placement
 from deployval.recipes.sampling import onto_image
 
@@ -53,8 +53,3 @@ def planes_of(outputs: Outputs, which: str | int, layout: Layout) -> Array:
         planes = output_of(outputs, which, rank=3)
         planes = planes if layout == "channels_first" else planes.transpose(2, 0, 1)
     return np.ascontiguousarray(planes, np.float32)
-
-
-def sigmoid(logits: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-logits))

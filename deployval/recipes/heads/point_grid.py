@@ -1,0 +1,65 @@
+"""A coarse grid of class logits whose peaks are objects' centers, as FOMO gives."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from deployval.core.arrays import Array
+from deployval.core.errors import RecipeError
+from deployval.core.limits import Limits
+from deployval.core.maps import softmax
+from deployval.core.predictions import Instances
+from deployval.recipes.head import Head, Outputs
+from deployval.recipes.heads.dense_map import Layout, planes_of
+from deployval.recipes.placement import Placement
+
+
+class PointGrid(Head, frozen=True, kw_only=True, tag="point_grid"):
+    """The first channel is the background. A point comes out as a box with no extent."""
+
+    output: str | int = 0
+    layout: Layout = "channels_first"
+    radius: Annotated[int, Meta(ge=0)] = 1  # a point suppresses the cells this near, of any class
+
+    def class_count(self, outputs: Outputs) -> int:
+        return len(self._logits(outputs)) - 1
+
+    def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Instances:
+        chances = softmax(self._logits(outputs))[1:]
+        scores = chances.max(axis=0)
+        height, width = scores.shape
+        xs = (np.arange(width) + 0.5) * (placement.canvas[1] / width)
+        ys = (np.arange(height) + 0.5) * (placement.canvas[0] / height)
+        centers = placement.to_image(np.stack(np.meshgrid(xs, ys), axis=-1))
+        on_image = ((centers >= 0) & (centers <= placement.image[::-1])).all(axis=-1)
+        y, x = peaks(scores, on_image & (scores > limits.conf), self.radius, limits.max_det)
+        classes = chances[:, y, x].argmax(axis=0).astype(np.int32)
+        return Instances(np.tile(centers[y, x], 2).astype(np.float32), scores[y, x], classes)
+
+    def _logits(self, outputs: Outputs) -> Array:
+        logits = planes_of(outputs, self.output, self.layout)
+        if len(logits) < 2:
+            raise RecipeError(
+                f"Output {self.output!r} has one channel, but the recipe expects the "
+                "background and at least one class. The recipe does not fit this model."
+            )
+        return logits
+
+
+def peaks(scores: Array, wanted: Array, radius: int, most: int) -> tuple[Array, Array]:
+    """Rows and columns by falling score, without those within `radius` of a better one."""
+    cells = np.flatnonzero(wanted)
+    cells = cells[np.argsort(-scores.ravel()[cells], kind="stable")]
+    taken, kept = np.zeros(scores.shape, bool), []
+    is_taken = taken.reshape(-1).data
+    for cell in cells.tolist():
+        if len(kept) == most:
+            break
+        if not is_taken[cell]:
+            kept.append(cell)
+            y, x = divmod(cell, scores.shape[1])
+            taken[max(y - radius, 0) : y + radius + 1, max(x - radius, 0) : x + radius + 1] = True
+    return np.divmod(np.array(kept, np.intp), scores.shape[1])
