@@ -11,6 +11,8 @@ import numpy as np
 
 from deployval.core.arrays import Array, Image, Size
 from deployval.core.errors import RecipeError
+from deployval.recipes.functions import OwnPreprocess
+from deployval.recipes.pixels import Pixels
 from deployval.recipes.placement import Placement
 from deployval.recipes.recipe import Recipe, SideInput
 from deployval_engines.protocol import TensorSpec
@@ -68,12 +70,15 @@ class Feeder:
         self._local = threading.local()
         self._others = [spec for spec in inputs if spec is not self._input]
         self._contents = {**_USUAL_INPUTS, **(recipe.inputs or {})}
-        self._check()
+        if not isinstance(recipe.resize, OwnPreprocess):
+            self._check()
 
     def __call__(
         self, images: Sequence[Image | Prepared], slots: int
     ) -> tuple[dict[str, Array], list[Placement]]:
         """A batch of `slots` images, of which those past `images` repeat the last."""
+        if isinstance(self._recipe.resize, OwnPreprocess):
+            return self._own_feed(self._recipe.resize, images, slots)
         placements = [self._write(image, slot, slots) for slot, image in enumerate(images)]
         if any(placement.canvas != placements[0].canvas for placement in placements):
             raise RecipeError("The images of one batch came out in several sizes. Use batch=1.")
@@ -88,6 +93,23 @@ class Feeder:
             values = [_side_input(self._contents[spec.name], spec, place) for place in padded]
             feed[spec.name] = np.array(values, spec.dtype)
         return feed, placements
+
+    def _own_feed(
+        self, own: OwnPreprocess, images: Sequence[Image | Prepared], slots: int
+    ) -> tuple[dict[str, Array], list[Placement]]:
+        name = self._input.name
+        each = [
+            {name: i.tensor} if isinstance(i, Prepared) else own.inputs(i, name) for i in images
+        ]
+        each += each[-1:] * (slots - len(images))
+        ranks = {spec.name: len(spec.shape or ()) for spec in (self._input, *self._others)}
+        feed = {}
+        for key, first in each[0].items():
+            # An array that already has the input's rank has its batch axis, or needs none.
+            join = np.concatenate if first.ndim == ranks.get(key) else np.stack
+            feed[key] = join([inputs[key] for inputs in each])
+        sizes = [(image.shape[0], image.shape[1]) for image in images]
+        return feed, [Placement.of(size, own.size or size, own.size or size) for size in sizes]
 
     def _write(self, image: Image | Prepared, slot: int, slots: int) -> Placement:
         resize, pixels = self._recipe.resize, self._recipe.pixels
@@ -126,17 +148,25 @@ class Feeder:
             raise RecipeError(
                 f"The recipe feeds {absent}, but the model's other inputs are {others}."
             )
-        if np.dtype(spec.dtype).kind in "iu" and pixels.divisor != 1:
-            raise RecipeError(
-                f"Input {spec.name!r} is {spec.dtype}, but the recipe scales the pixels. "
-                "Set pixels.divisor to 1."
-            )
+        if np.dtype(spec.dtype).kind in "iu":
+            _check_whole_pixels(pixels, spec)
         channels = spec.shape[-3 if pixels.layout == "nchw" else -1] if spec.shape else None
         if channels not in (None, pixels.channels):
             raise RecipeError(
                 f"Input {spec.name!r} has shape {list(spec.shape or ())}, but the recipe feeds "
                 f"{pixels.order} as {pixels.layout}. Check pixels.order and pixels.layout."
             )
+
+
+def _check_whole_pixels(pixels: Pixels, spec: TensorSpec) -> None:
+    ends = (np.array([[0], [255]]) / pixels.divisor - pixels.mean) / pixels.std
+    room = np.iinfo(spec.dtype)
+    if np.ptp(ends) < 64 or ends.min() < room.min - 0.5 or ends.max() > room.max + 0.5:
+        raise RecipeError(
+            f"Input {spec.name!r} is {spec.dtype}, but the recipe's pixels go from "
+            f"{ends.min():.4g} to {ends.max():.4g}. Set pixels.divisor to 1"
+            f"{', and pixels.mean to 128' if room.max < 255 else ', with no mean or std'}."
+        )
 
 
 def _side_input(content: SideInput, spec: TensorSpec, placement: Placement) -> Array:

@@ -101,12 +101,6 @@ def sigmoid(logits: Array) -> Array:
     return 1 / (1 + np.exp(-np.maximum(logits, -80)))
 
 
-def softmax(logits: Array) -> Array:
-    """Over the last axis."""
-    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
-
-
 def canvas_corners(boxes: Array, form: BoxForm, normalized: bool, canvas: Size) -> Array:
     corners = centers_to_corners(boxes) if form == "centers" else boxes
     return corners * np.array(canvas[::-1] * 2, np.float32) if normalized else corners

@@ -22,6 +22,7 @@ Filter = Literal[
     "cv-area",
     "cv-cubic",
     "cv-nearest",
+    "cv-lanczos4",
     "cv-auto",  # area to shrink, linear to enlarge
     "cv-warp",  # linear, with pixel 0 kept in place instead of the image's edge
     "float-linear",  # OpenCV's on floats: torch's interpolate, without antialiasing
@@ -142,17 +143,31 @@ class Letterbox(Resize, frozen=True, kw_only=True, tag="letterbox"):
 
 
 class CenterCrop(Resize, frozen=True, kw_only=True, tag="center_crop"):
-    """Bring the short side to size / crop_pct, and keep the middle."""
+    """Bring the image to size / crop_pct, and keep the middle."""
 
     crop_pct: Annotated[float, Meta(gt=0)] = 1.0
+    fit: Literal["short", "both", "long"] = "short"  # the sides that are brought to it
+    offset: Literal["round", "floor"] = "round"  # of the crop, where the excess is odd
+    fill: float | tuple[float, float, float] | None = 0
+
+    @property
+    def padding(self) -> float | tuple[float, float, float] | None:
+        return self.fill
 
     def place(self, image: Size) -> Placement:
         canvas = self.canvas
-        wanted = [int(side / self.crop_pct) for side in canvas]
-        short = 0 if wanted[0] * image[1] >= wanted[1] * image[0] else 1
-        height, width = (int(wanted[short] * side / image[short]) for side in image)
-        offset = (-round((width - canvas[1]) / 2), -round((height - canvas[0]) / 2))
-        return Placement.of(image, (height, width), canvas, offset)
+        resized = wanted = int(canvas[0] / self.crop_pct), int(canvas[1] / self.crop_pct)
+        if self.fit == "long":
+            resized = fitted(image, wanted, "round")[0]
+        elif self.fit == "short":
+            short = 0 if wanted[0] * image[1] >= wanted[1] * image[0] else 1
+            height, width = (int(wanted[short] * side / image[short]) for side in image)
+            resized = height, width
+        y, x = (
+            (room - side) // 2 if side < room else -_ROUNDINGS[self.offset]((side - room) / 2)
+            for side, room in zip(resized, canvas, strict=True)
+        )
+        return Placement.of(image, resized, canvas, (x, y))
 
 
 class ShortSide(Resize, frozen=True, kw_only=True, tag="short_side"):

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
+import numpy as np
 import yaml
 
 from deployval.core.errors import RecipeError, nearest_hint
 from deployval.core.files import read_yaml
 from deployval.core.plugins import modules_of
+from deployval.recipes.catalog import named_recipe
+from deployval.recipes.functions import Function
 from deployval.recipes.part import Part
 from deployval.recipes.recipe import Recipe
 
@@ -19,7 +25,15 @@ StructT = TypeVar("StructT", bound=msgspec.Struct)
 
 
 def recipe_to_data(recipe: Recipe) -> dict[str, Any]:
-    return msgspec.json.decode(msgspec.json.encode(recipe))
+    return msgspec.json.decode(msgspec.json.encode(recipe, enc_hook=_label))
+
+
+def _label(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, Function):
+        raise RecipeError(f"A recipe cannot hold {value!r}, since a run could not store it.")
+    return value.label
 
 
 def recipe_to_yaml(recipe: Recipe) -> str:
@@ -32,10 +46,33 @@ def read_recipe(path: Path) -> Recipe:
 
 
 def recipe_from_data(data: Any, source: str) -> Recipe:
+    """Under `base`, the data may name a recipe whose settings it changes."""
     modules_of("deployval.recipes.heads")
-    if isinstance(data, Mapping) and data.get("names") is not None:
-        data = {**data, "names": names_by_id(data["names"], source)}
-    return _build(Recipe, data, source)
+    data = _settings(data, source)
+    if (base := data.pop("base", None)) is not None:
+        data = _changed(recipe_to_data(named_recipe(str(base))), data, source)
+    if data.get("names") is not None:
+        data["names"] = names_by_id(data["names"], source)
+    if isinstance(data.get("task"), str):
+        data["task"] = data["task"].strip().lower()
+    recipe = _build(Recipe, data, source)
+    pixels = recipe.pixels
+    if pixels.divisor > 1 and min(pixels.mean) > 255 / pixels.divisor:
+        raise RecipeError(
+            f"{source}: pixels are divided by {pixels.divisor:g} before the mean "
+            f"{list(pixels.mean)} is taken off. For a mean in 0-255, set pixels.divisor to 1."
+        )
+    return recipe
+
+
+def _changed(base: dict[str, Any], changes: dict[str, Any], where: str) -> dict[str, Any]:
+    merged = {**base, **changes}
+    for name, part in changes.items():
+        if isinstance(part, Mapping) and isinstance(base.get(name), dict):
+            part, kind = _settings(part, f"{where}: {name}"), base[name].get("kind")
+            if _plain(part.get("kind", kind)) == _plain(kind):
+                merged[name] = _changed(base[name], part, f"{where}: {name}")
+    return merged
 
 
 def names_by_id(names: Any, source: str) -> tuple[str, ...]:
@@ -50,15 +87,36 @@ def names_by_id(names: Any, source: str) -> tuple[str, ...]:
     return tuple(by_id.get(index, "") for index in range(max(by_id, default=-1) + 1))
 
 
-def _build(kind: type[StructT], data: Any, where: str) -> StructT:
+def _plain(word: Any) -> str:
+    return re.sub(r"[\s_-]+", "_", str(word).strip().lower())
+
+
+def _settings(data: Any, where: str) -> dict[str, Any]:
     if not isinstance(data, Mapping):
-        raise RecipeError(f"{where} must be a mapping of settings, but is {data!r}.")
-    data = {str(key).lower().replace("-", "_"): value for key, value in data.items()}
-    if issubclass(kind, Part):
+        raise RecipeError(f"{where} must be a mapping of settings, but is {data!r:.80}.")
+    settings: dict[str, Any] = {}
+    for key, value in data.items():
+        if _plain(key) in settings:
+            raise RecipeError(f"{where} has the setting {_plain(key)!r} twice. Keep one.")
+        settings[_plain(key)] = value
+    return settings
+
+
+def _build(kind: type[StructT], data: Any, where: str) -> StructT:
+    is_part = issubclass(kind, Part)
+    data = _settings({"kind": data} if is_part and isinstance(data, str) else data, where)
+    if is_part:
         kind = _kind_named(kind, data.pop("kind", kind.__struct_config__.tag), where)
     fields = {field.name: field for field in msgspec.structs.fields(kind)}
-    for name in data.keys() - fields.keys():
-        raise RecipeError(f"{where} has an unknown setting {name!r}.{nearest_hint(name, fields)}")
+    for name in sorted(data.keys() - fields.keys()):
+        raise RecipeError(
+            f"{where} has an unknown setting {name!r}.{nearest_hint(name, fields)} "
+            f"Its settings are: {', '.join(fields)}."
+        )
+    # A setting that is left empty keeps its default, unless "none" is one of its values.
+    data = {
+        k: v for k, v in data.items() if v is not None or type(None) in get_args(fields[k].type)
+    }
     for name, field in fields.items():
         if field.required and name not in data:
             raise RecipeError(f"{where} lacks the setting {name!r}.")
@@ -66,24 +124,43 @@ def _build(kind: type[StructT], data: Any, where: str) -> StructT:
 
 
 def _value(kind: Any, value: Any, where: str) -> Any:
-    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
-        return _build(kind, value, where)
-    if where.endswith(": size") and isinstance(value, int):
-        value = (value, value)
-    # Choices such as "RGB" are read in any letter case; free text passes on the first try.
-    for spelling in (value, value.lower() if isinstance(value, str) else value):
+    for option in (kind, *(get_args(kind) if get_origin(kind) in (Union, UnionType) else ())):
+        if value is not None and isinstance(option, type) and issubclass(option, msgspec.Struct):
+            return _build(option, value, where)
+    faults = []
+    for spelling in _spellings(value):
         try:
-            return msgspec.convert(spelling, kind, strict=False)
+            converted = msgspec.convert(spelling, kind, strict=False)
         except msgspec.ValidationError as error:
-            fault = error
-    raise RecipeError(f"{where} cannot be {value!r}: {fault}.")
+            faults.append(error)
+            continue
+        numbers = converted if isinstance(converted, tuple) else (converted,)
+        if any(isinstance(number, float) and not math.isfinite(number) for number in numbers):
+            raise RecipeError(f"{where} cannot be {value!r:.80}: expected finite numbers.")
+        return converted
+    choices = f" Use one of: {', '.join(get_args(kind))}." if get_origin(kind) is Literal else ""
+    raise RecipeError(f"{where} cannot be {value!r:.80}: {faults[0]}.{choices}")
+
+
+def _spellings(value: Any) -> Iterator[Any]:
+    """The value as it is, which suits free text, and then as it may have been meant."""
+    yield value
+    if isinstance(value, Mapping):
+        yield {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, str):
+        yield from (_plain(value), _plain(value).replace("_", "-"))
+        value = [part for part in re.split(r"[\s,;x×()\[\]]+", value.lower()) if part]
+        yield value
+    parts = value if isinstance(value, list) else [value]
+    if len(parts) == 1:  # one number for both sides, or for every channel
+        yield from (parts, parts * 2, parts * 3)
 
 
 def _kind_named(base: Any, name: Any, where: str) -> Any:
     kinds = {str(kind.__struct_config__.tag): kind for kind in _family(base)}
     # A class that is only a base has no tag of its own, and msgspec gives it its name.
     kinds = {tag: kind for tag, kind in kinds.items() if tag != kind.__name__}
-    kind = kinds.get(str(name).lower().replace("-", "_"))
+    kind = kinds.get(_plain(name))
     if kind is None:
         raise RecipeError(f"{where} needs a kind, one of: {', '.join(sorted(kinds))}.")
     return kind

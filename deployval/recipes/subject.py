@@ -21,6 +21,7 @@ from deployval.recipes.recipe import Recipe
 from deployval.recipes.resize import Stretch
 from deployval.recipes.serialization import names_by_id
 from deployval_engines.hub_files import read_settings
+from deployval_engines.onnx_graph import OnnxGraph, read_onnx
 from deployval_engines.protocol import Engine, EngineInfo
 
 
@@ -101,6 +102,21 @@ class Subject:
     def output_shapes(self) -> list[tuple[int, ...]]:
         """From the dry run, since declared shapes are unreliable."""
         return [output.shape for output in self.dry_run.values()]
+
+    @property
+    def output_ranks(self) -> list[int]:
+        """Takes the dry run only where the model does not declare them."""
+        ranks = [len(spec.shape or ()) for spec in self.info.outputs]
+        return ranks if ranks and all(ranks) else [len(shape) for shape in self.output_shapes]
+
+    @property
+    def onnx_file(self) -> Path | None:
+        main = Path(next(iter(self.info.files), ""))
+        return main if main.suffix.lower() == ".onnx" else None
+
+    @cached_property
+    def graph(self) -> OnnxGraph | None:
+        return read_onnx(self.onnx_file) if self.onnx_file else None
 
     @cached_property
     def hub_config(self) -> dict[str, Any]:

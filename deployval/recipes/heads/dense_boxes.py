@@ -154,3 +154,8 @@ def anchor_counts(canvas: Size) -> dict[int, tuple[int, ...]]:
     strides = (4, 8, 16, 32, 64, 128)
     runs = [strides[first:last] for first in range(3) for last in range(4, 7)]
     return {sum(_cells(canvas, stride) for stride in run): run for run in runs}
+
+
+def strides_for(canvas: Size, count: int) -> tuple[int, ...]:
+    """The usual run of strides that makes `count` cells; the most usual one, if none does."""
+    return anchor_counts(canvas).get(count, (8, 16, 32))

@@ -92,6 +92,11 @@ class BoxLists(_FinalBoxes, frozen=True, kw_only=True, tag="box_lists"):
     scores_output: str | int = "scores"
     classes_output: str | int = "labels"
     count_output: str | int | None = None  # how many of the rows are filled
+    classes: Annotated[int, Meta(ge=1)] | None = None  # how many the model has
+    first_class: Annotated[int, Meta(ge=0)] = 0  # the id that stands for class 0
+
+    def class_count(self, outputs: Outputs) -> int | None:
+        return self.classes
 
     def split(self, outputs: Outputs, batch: int) -> list[Outputs]:
         unbatched = batch == 1 and output_of(outputs, self.boxes_output).ndim == 2
@@ -101,6 +106,7 @@ class BoxLists(_FinalBoxes, frozen=True, kw_only=True, tag="box_lists"):
         boxes = output_of(outputs, self.boxes_output, rank=2)
         scores = output_of(outputs, self.scores_output).reshape(-1)
         classes = output_of(outputs, self.classes_output).reshape(-1)
+        classes = classes.astype(np.float32) - self.first_class
         if boxes.shape != (len(scores), 4) or len(classes) != len(scores):
             raise RecipeError(
                 f"The recipe finds boxes of shape {list(boxes.shape)}, {len(scores)} scores and "

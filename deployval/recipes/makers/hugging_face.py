@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from deployval.core.coco_names import COCO_91
 from deployval.core.errors import RecipeError
 from deployval.recipes.heads.query_boxes import QueryBoxes
 from deployval.recipes.pixels import IMAGENET, Pixels
@@ -19,8 +20,8 @@ from deployval.recipes.subject import Match, Subject
 _FILTERS: tuple[Filter, ...] = (
     *("pil-nearest", "pil-lanczos", "pil-bilinear", "pil-bicubic", "pil-box", "pil-hamming"),
 )
-_SOFTMAX = QueryBoxes(logits_output="logits", activation="softmax", relative_to="image")
-_SIGMOID = QueryBoxes(logits_output="logits", relative_to="image")
+_SIGMOID = QueryBoxes(logits_output=0, boxes_output=1, relative_to="image")
+_SOFTMAX = replace(_SIGMOID, activation="softmax")
 
 DETR = Recipe(
     name="detr",
@@ -28,9 +29,9 @@ DETR = Recipe(
     pixels=IMAGENET,
     head=_SOFTMAX,
 )
-_DEFORMABLE = replace(DETR, name="deformable_detr", head=replace(_SIGMOID, top_k=100))
+_DEFORMABLE = replace(DETR, name="hf_deformable_detr", head=replace(_SIGMOID, top_k=100))
 _RT_DETR = Recipe(
-    name="rt_detr", resize=Stretch(size=(640, 640), filter="pil-bilinear"), head=_SIGMOID
+    name="hf_rt_detr", resize=Stretch(size=(640, 640), filter="pil-bilinear"), head=_SIGMOID
 )
 _BY_MODEL_TYPE = {
     **dict.fromkeys(("detr", "table-transformer"), DETR),
@@ -40,7 +41,7 @@ _BY_MODEL_TYPE = {
     "lw_detr": replace(_RT_DETR, pixels=IMAGENET, head=_DEFORMABLE.head),
     "rf_detr": replace(_RT_DETR, resize=Stretch(filter="float-linear"), pixels=IMAGENET),
 }
-NAMED = {"detr": DETR, "hf_deformable_detr": _DEFORMABLE, "hf_rt_detr": _RT_DETR}
+NAMED = {recipe.name: recipe for recipe in (DETR, _DEFORMABLE, _RT_DETR)}
 
 
 def names_of(model: Subject) -> tuple[str, ...] | None:
@@ -95,19 +96,31 @@ def from_metadata(model: Subject) -> list[Match]:
         head = _SOFTMAX
     elif head == _SIGMOID:
         head = replace(_SIGMOID, top_k=config.get("num_queries"))
+    if _has_boxes_only(model) and model.output_names[:2] != ("logits", "pred_boxes"):
+        head = replace(head, logits_output="logits", boxes_output="pred_boxes")
     pixels = pixels_of(settings, usual.pixels)
     recipe = Recipe(name=model_type, resize=resize, pixels=pixels, head=head, names=names_of(model))
     return [Match(recipe, f"its config.json names the model type {model_type}", assumptions)]
 
 
 def from_signature(model: Subject) -> list[Match]:
-    """Without config.json, nothing tells the families apart."""
-    if "pixel_values" not in model.input_names or not _has_boxes_only(model):
+    """Logits and boxes. Only COCO's 91 ids and a last "no object" tell the families apart."""
+    names = model.output_names
+    if names[:2] not in (("logits", "pred_boxes"), ("pred_logits", "pred_boxes")):
         return []
-    raise RecipeError(
-        f"These recipes fit equally: {', '.join(NAMED)}. Put the model's config.json and "
-        "preprocessor_config.json beside it, or choose one with --recipe."
-    )
+    if any("mask" in name or "keypoint" in name for name in names):
+        return []
+    shapes = model.output_shapes
+    if len(shapes) < 2 or shapes[1][2:] != (4,) or shapes[0][:2] != shapes[1][:2]:
+        return []
+    if shapes[0][2] == len(COCO_91) + 1:
+        assumed = ("DETR's preprocessing is assumed: short side 800, RGB, with ImageNet's mean.",)
+        return [Match(DETR, 'it scores COCO\'s 91 ids and "no object" for each query', assumed)]
+    return [
+        Match(DETR, "if the logits go through a softmax"),
+        Match(_DEFORMABLE, "if through a sigmoid, and images keep their shape and lose a mean"),
+        Match(_RT_DETR, "if through a sigmoid, and images are stretched and only scaled to 0-1"),
+    ]
 
 
 def _has_boxes_only(model: Subject) -> bool:

@@ -10,6 +10,7 @@ from deployval.recipes.head import BoxHead
 from deployval.recipes.heads.dense_boxes import DenseBoxes
 from deployval.recipes.heads.final_boxes import BoxLists, FinalRows
 from deployval.recipes.heads.query_boxes import QueryBoxes
+from deployval.recipes.output_table import output_table
 from deployval.recipes.pixels import IMAGENET, IMAGENET_BGR, Pixels
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.resize import CenterWarp, Letterbox, Original, Resize, ShortSide, Stretch
@@ -143,3 +144,13 @@ def from_metadata(model: Subject) -> list[Match]:
     if task_of(model) != "detect":
         return []
     return [Match(base_recipe(model), reason(model))]
+
+
+def from_signature(model: Subject) -> list[Match]:
+    table = output_table(model)
+    if not (table and table.channels_first and table.may_be_corners and table.in_pixels):
+        return []
+    if not table.are_scores(slice(4, None)):
+        return []
+    assumed = "LibreYOLO's yolo9 is assumed: RGB, 0-1, padded right and below, with NMS."
+    return [Match(YOLO9, "it gives a box's corners and class scores for each anchor", (assumed,))]

@@ -8,6 +8,8 @@ from deployval.core.arrays import Size
 from deployval.recipes.head import BoxHead
 from deployval.recipes.heads.dense_boxes import DenseBoxes, anchor_counts
 from deployval.recipes.heads.final_boxes import FinalRows
+from deployval.recipes.makers import efficient_nms
+from deployval.recipes.output_table import OutputTable, output_table
 from deployval.recipes.pixels import Pixels
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.resize import Letterbox, Stretch
@@ -18,7 +20,14 @@ DETECT = Recipe(
     resize=Letterbox(size=(640, 640), rounding="ceil"),
     head=DenseBoxes(),
 )
-NAMED = {"ultralytics": DETECT}
+FINAL = replace(DETECT, name="ultralytics_final", head=FinalRows())
+TRANSPOSED = replace(DETECT, name="ultralytics_transposed", head=DenseBoxes(layout="channels_last"))
+RTDETR = Recipe(
+    name="ultralytics_rtdetr",
+    resize=Stretch(size=(640, 640)),
+    head=FinalRows(boxes="centers", normalized=True, clip=False),
+)
+NAMED = {recipe.name: recipe for recipe in (DETECT, FINAL, TRANSPOSED, RTDETR)}
 
 
 def task_of(model: Subject) -> str | None:
@@ -39,8 +48,22 @@ def size_of(model: Subject) -> Size:
 def box_head(model: Subject, extra: int = 0) -> BoxHead:
     """The head for this export's boxes, when each has `extra` further columns."""
     if is_rtdetr(model):
-        return FinalRows(boxes="centers", normalized=True, extra=extra, clip=False)
+        return _rtdetr_head(model, extra)
     return FinalRows(extra=extra) if is_final(model) else DenseBoxes(extra=extra)
+
+
+def _rtdetr_head(model: Subject, extra: int) -> BoxHead:
+    if "head" in model.info.metadata or _is_final_table(model):
+        return replace(RTDETR.head, extra=extra)
+    # Older releases give every class's score, and keep each query's best.
+    return DenseBoxes(
+        layout="channels_last", normalized=True, candidates="best", nms=False, clip=False
+    )
+
+
+def _is_final_table(model: Subject) -> bool:
+    table = output_table(model)
+    return table is not None and table.is_final
 
 
 def is_final(model: Subject) -> bool:
@@ -52,7 +75,9 @@ def is_final(model: Subject) -> bool:
         return False
     # Older releases do not say. Raw outputs have an anchor a column; final ones a box a row.
     shape = _first_shape(model)
-    return len(shape) == 3 and shape[2] not in anchor_counts(model.fixed_size or model.dry_size)
+    if len(shape) != 3 or shape[2] in anchor_counts(model.dry_size):
+        return False
+    return 6 <= shape[2] < shape[1] != 4 + len(model.names or ())
 
 
 def is_rtdetr(model: Subject) -> bool:
@@ -85,4 +110,36 @@ def reason(model: Subject) -> str:
 def from_metadata(model: Subject) -> list[Match]:
     if task_of(model) != "detect":
         return []
-    return [Match(replace(base_recipe(model), head=box_head(model)), reason(model))]
+    # EfficientNMS is often appended to an export, which keeps its metadata.
+    head = efficient_nms.box_head(model) if len(model.info.outputs) == 4 else None
+    return [Match(replace(base_recipe(model), head=head or box_head(model)), reason(model))]
+
+
+def from_signature(model: Subject) -> list[Match]:
+    table = output_table(model)
+    if table is None or table.per_cell != 1:
+        return []
+    if table.is_final:
+        recipe = RTDETR if 0 < abs(table.rows[:, :4]).max() < 2 else FINAL
+        reason = "it gives a box, a score and a class a row"
+    elif table.are_scores(slice(4, None)) and _is_raw_table(table):
+        recipe = DETECT if table.channels_first else TRANSPOSED
+        recipe = replace(recipe, head=replace(recipe.head, normalized=not table.in_pixels))
+        reason = "it gives a box's center and size, and class scores, for each anchor"
+    else:
+        return []
+    geometry = "stretched" if recipe is RTDETR else "padded on both sides"
+    assumed = f"Ultralytics' preprocessing is assumed: RGB, 0-1, {geometry}."
+    return [Match(recipe, reason, (assumed,))]
+
+
+def _is_raw_table(table: OutputTable) -> bool:
+    if table.may_be_corners and table.name != "output0":
+        return False
+    if table.channels_first:
+        return True
+    # Row by row it looks like YOLOX, whose output has that name, and whose COCO head is 85 wide.
+    like_yolox = table.width == 5 + 80 or (table.name == "output" and table.width != 4 + 80)
+    boxes = table.rows[:, :4]
+    is_boxes = table.in_pixels or 0 <= boxes.min() <= boxes.max() <= 2
+    return bool(table.strides) and not like_yolox and is_boxes

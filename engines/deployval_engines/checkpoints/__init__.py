@@ -15,7 +15,15 @@ from deployval_engines.errors import EngineError
 __all__ = ["OPENERS", "Checkpoint", "Source", "load_checkpoint"]
 
 # The first that recognizes a source opens it: containers, then makers, then any other module.
-OPENERS = ("torchscript", "exported_program", "ultralytics", "hugging_face", "plain_module")
+OPENERS = (
+    "torchscript",
+    "exported_program",
+    "ultralytics",
+    "hugging_face",
+    "libreyolo",
+    "pydfine",
+    "plain_module",
+)
 
 
 def load_checkpoint(source: Source) -> Checkpoint:

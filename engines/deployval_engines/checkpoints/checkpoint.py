@@ -34,6 +34,7 @@ class Checkpoint:
 class Source:
     model: Any  # a Path to a file or folder, "hf:org/name", or a module
     trust: bool = False
+    image_size: tuple[int, int] | None = None  # for a model that is built for one size
 
     def __str__(self) -> str:
         model = self.model
@@ -42,6 +43,11 @@ class Source:
     @property
     def module(self) -> Any:
         return None if isinstance(self.model, (str, Path)) else self.model
+
+    @property
+    def packages(self) -> set[str]:
+        """Those that define a live model's class and its bases."""
+        return {cls.__module__.partition(".")[0] for cls in type(self.model).__mro__}
 
     @property
     def hub_name(self) -> str | None:

@@ -6,8 +6,9 @@ The metadata holds the texts of config.json and preprocessor_config.json under t
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -87,15 +88,16 @@ def _download(source: Source) -> Path:
     """Takes `org/name` or `org/name@revision`."""
     hub = require("huggingface_hub", purpose=f"Fetching {source}", install="transformers")
     name, _, revision = (source.hub_name or "").partition("@")
-    for weights in _WEIGHTS:
-        patterns = ["*.json", weights, *(["*.py"] if source.trust else [])]
-        folder = Path(
-            hub.snapshot_download(
-                name, revision=revision or None, allow_patterns=patterns, ignore_patterns=["*/*"]
-            )
-        )
-        if any(folder.glob(weights)):
-            break
+    with ExitStack() as restore:
+        if not sys.stderr.isatty() and not hub.utils.are_progress_bars_disabled():
+            hub.utils.disable_progress_bars()
+            restore.callback(hub.utils.enable_progress_bars)
+        for weights in _WEIGHTS:
+            patterns = ["*.json", weights, *(["*.py"] if source.trust else [])]
+            files = {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
+            folder = Path(hub.snapshot_download(name, revision=revision or None, **files))
+            if any(folder.glob(weights)):
+                break
     return folder
 
 

@@ -33,6 +33,7 @@ def load(source: Source) -> Checkpoint:
     return Checkpoint(
         module,
         guessed_inputs(required),
+        metadata=_torchvision_metadata(module) if per_image else {},
         files=source.files,
         max_batch=1 if per_image else None,
         inputs_known=False,
@@ -44,6 +45,22 @@ def load(source: Source) -> Checkpoint:
 def guessed_inputs(parameters: Sequence[str]) -> tuple[TensorSpec, ...]:
     """Images first; further parameters keep their names."""
     return (IMAGES, *(TensorSpec(name, "float32", None) for name in parameters[1:]))
+
+
+def _torchvision_metadata(module: Any) -> dict[str, str]:
+    heads = getattr(module, "roi_heads", module)
+    task = "pose" if getattr(heads, "keypoint_predictor", None) else "detect"
+    task = "segment" if getattr(heads, "mask_predictor", None) else task
+    found = {"score_threshold": getattr(heads, "score_thresh", None)}
+    for name, layer in module.named_modules():
+        if name.endswith("box_predictor.cls_score"):
+            found["num_classes"] = getattr(layer, "out_features", None)
+        elif name.endswith("classification_head"):
+            found["num_classes"] = getattr(
+                layer, "num_classes", getattr(layer, "num_columns", None)
+            )
+    known = {key: str(value) for key, value in found.items() if value is not None}
+    return {"author": "torchvision", "task": task, **known}
 
 
 def _saved_module(source: Source) -> Any:

@@ -24,7 +24,7 @@ from deployval_engines.streams import Streams
 
 def open_model(model: Any, settings: EngineSettings) -> Engine:
     refuse(settings, "PyTorch", "provider", "provider_options", "cuda_graph")
-    source = Source(model, settings.trust)
+    source = Source(model, settings.trust, settings.image_size)
     if settings.device is not None:
         _check_device(settings.device, settings)  # before a long load or download
     with ExitStack() as restore, as_engine_error(f"PyTorch cannot load {source}"):
