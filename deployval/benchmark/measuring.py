@@ -68,6 +68,7 @@ def time_case(case: Case, machine: Machine = _THIS_MACHINE) -> Row:
             gpu=info.device_name,
             cpu_node_share=info.cpu_node_share,
             input_shapes=shapes,
+            main_key=workload.main_key,
             sensors=dict(sorted(watch.ranges.items())),
             power_mode=watch.power_mode(),
             samples_ms=tuple(round(sample, 5) for sample in samples[::stride]),

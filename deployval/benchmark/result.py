@@ -63,6 +63,7 @@ class BenchResult(Struct, frozen=True, kw_only=True):
     created: str  # ISO 8601, UTC
     command: str | None = None  # repeats it; None if a model or a recipe was a live object
     data: str | None = None
+    save_dir: str | None = None  # where it was written
     host: Host
     rows: tuple[Row, ...] = ()
 

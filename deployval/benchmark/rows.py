@@ -63,7 +63,8 @@ def _can_leave_process(case: Case) -> bool:
 def _from_this_process(case: Case) -> Row:
     try:
         row = time_case(case)
-        return _with_accuracy(row, case, case.run_folder) if case.run_folder else row
+        folder = case.run_folder
+        return _with_accuracy(row, case, folder) if folder and row.main_key else row
     except (DeployvalError, OSError) as error:
         return case.failed(str(error))
     except Exception as error:
@@ -82,7 +83,6 @@ def _with_accuracy(row: Row, case: Case, folder: Path) -> Row:
     return replace(
         row,
         metrics={**row.metrics, **scores},
-        main_key=run.task.main_key,
         run=f"{folder.parent.name}/{folder.name}",
         notes=(*row.notes, *notes),
     )

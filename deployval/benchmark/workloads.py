@@ -16,14 +16,15 @@ from deployval.benchmark.made_up import made_up_feed
 from deployval.core.arrays import Array, Image
 from deployval.core.errors import OptionError, OutputError, RecipeError
 from deployval.pipeline.clock import Clock
-from deployval.pipeline.loading import LoadedModel, asked_size, load_model
-from deployval.pipeline.plan import Plan
+from deployval.pipeline.loading import LoadedModel, load_model
+from deployval.pipeline.plan import Plan, open_data
 from deployval.pipeline.samples import plan_sample, sample_images
 from deployval.recipes.feed import Feeder
 from deployval_engines.errors import EngineError
 from deployval_engines.protocol import Arrays, Engine
 
 MOST_IMAGES = 32
+_PHOTO = (480, 640)  # for a model whose input follows the image
 _MOST_IMAGE_BYTES = 128e6  # they count toward the peak memory
 
 
@@ -71,23 +72,17 @@ class Workload:
     call: Callable[[int], Clock | None]  # by the call's number; a pipeline gives its stages
     period: int = 1  # calls after which the inputs repeat
     varies: bool = False  # whether the inputs differ in shape
+    main_key: str | None = None  # None without labels
     notes: tuple[str, ...] = ()
 
 
 @contextmanager
 def open_workload(engine: Waited, case: Case) -> Iterator[Workload]:
     with ExitStack() as stack:
-        model = None
-        try:
-            if not case.shapes:
-                model = stack.enter_context(load_model(engine, case.serial_options))
-        except RecipeError:
-            if case.options.data is not None or case.options.recipe is not None:
-                raise
-        if model is not None and case.options.data is not None:
-            workload = _pipeline(model, case)
+        if case.options.data is None:
+            workload = _engine_alone(engine, case)
         else:
-            workload = _engine_alone(engine, model, case)
+            workload = _pipeline(stack.enter_context(load_model(engine, case.serial_options)), case)
         if case.exact_batch and case.options.batch not in (None, workload.batch):
             raise OptionError(
                 f"{case.name} runs only at batch {workload.batch} here, not {case.options.batch}. "
@@ -96,16 +91,8 @@ def open_workload(engine: Waited, case: Case) -> Iterator[Workload]:
         yield workload
 
 
-def _engine_alone(engine: Waited, model: LoadedModel | None, case: Case) -> Workload:
-    size = model and (model.recipe.resize.size or asked_size(case.options))
-    if model is not None and size:
-        noise = np.random.RandomState(0).randint(0, 256, (*size, 3), np.uint8)
-        batch = model.batch
-        feed = Feeder(model.recipe, engine.info.inputs)([noise], batch)[0]
-    else:
-        batch, size = case.options.batch or 1, asked_size(case.options)
-        feed = made_up_feed(engine.info.inputs, batch, size, case.shapes)
-        batch = next((len(array) for array in feed.values() if array.ndim), 1)
+def _engine_alone(engine: Waited, case: Case) -> Workload:
+    feed, batch = (None if case.shapes else _noise_by_recipe(engine, case)) or _noise(engine, case)
 
     def call(number: int) -> None:
         engine.infer(feed)
@@ -113,8 +100,31 @@ def _engine_alone(engine: Waited, model: LoadedModel | None, case: Case) -> Work
     return Workload("engine", batch, call)
 
 
+def _noise_by_recipe(engine: Waited, case: Case) -> tuple[Arrays, int] | None:
+    """A recipe knows the size, the range of the pixels and the other inputs."""
+    try:
+        with load_model(engine, case.serial_options) as model:
+            size = model.recipe.resize.size or case.options.imgsz or _PHOTO
+            noise = np.random.RandomState(0).randint(0, 256, (*size, 3), np.uint8)
+            return Feeder(model.recipe, engine.info.inputs)([noise], model.batch)[0], model.batch
+    except RecipeError:
+        if case.options.recipe is not None:
+            raise
+        return None
+
+
+def _noise(engine: Waited, case: Case) -> tuple[Arrays, int]:
+    batch, size = case.options.batch or 1, case.options.imgsz
+    feed = made_up_feed(engine.info.inputs, batch, size, case.shapes)
+    # Three axes may be one image's channels, height and width.
+    first = next((array.shape for array in feed.values() if array.ndim), (1,))
+    return feed, 1 if len(first) == 3 and first[0] == 3 != batch else first[0]
+
+
 def _pipeline(model: LoadedModel, case: Case) -> Workload:
-    plan = plan_sample(model, case.options, min(case.options.limit or MOST_IMAGES, MOST_IMAGES))
+    dataset = open_data(model.recipe.task, case.options, allow_unlabeled=True)
+    most = min(case.options.limit or MOST_IMAGES, MOST_IMAGES)
+    plan = plan_sample(model, dataset, case.options, most)
     images, batch, predictor = _held_images(plan), model.batch, plan.predictor(model)
     batches = [
         [images[place % len(images)] for place in range(start, start + batch)]
@@ -129,8 +139,15 @@ def _pipeline(model: LoadedModel, case: Case) -> Workload:
             raise OutputError(f"{case.name}: {error}. `deployval diagnose` says why.") from None
         return clock
 
-    varies = model.recipe.resize.varies
-    return Workload("pipeline", batch, call, len(batches), varies, model.match.assumptions)
+    return Workload(
+        "pipeline",
+        batch,
+        call,
+        period=len(batches),
+        varies=model.recipe.resize.varies,
+        main_key=plan.task.main_key if dataset.labels else None,
+        notes=model.match.assumptions,
+    )
 
 
 def _held_images(plan: Plan) -> list[Image]:

@@ -5,21 +5,23 @@ from __future__ import annotations
 import json
 from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from deployval.conversion.fp16 import to_fp16
 from deployval.conversion.graphs import float_nodes, quiet_logging
 from deployval.conversion.int8 import to_int8
 from deployval.conversion.request import Request
-from deployval.core.errors import DeployvalError, OptionError, OutputError
+from deployval.core.errors import DeployvalError, OptionError, OutputError, RecipeError
 from deployval.core.options import Options
 from deployval.pipeline.loading import LoadedModel, engine_settings, load_model
+from deployval.pipeline.plan import open_data
 from deployval.pipeline.progress import Progress, no_progress
 from deployval.pipeline.samples import plan_sample, sample_images
 from deployval.recipes.feed import Feeder, fixed_batch
@@ -82,7 +84,8 @@ class _Calibration:
         """The images are prepared exactly as a validation prepares them."""
         options = self._request.options
         with load_model(self._request.source, _on_cpu(options)) as model:
-            plan = plan_sample(model, options, options.limit or CALIBRATION_IMAGES)
+            dataset = open_data(model.recipe.task, options, allow_unlabeled=True)
+            plan = plan_sample(model, dataset, options, options.limit or CALIBRATION_IMAGES)
             inputs = model.engine.info.inputs
         feeder, slots = Feeder(model.recipe, inputs), fixed_batch(inputs) or 1
         images = sample_images(plan)
@@ -116,9 +119,16 @@ def _recipe_metadata(request: Request) -> tuple[dict[str, str], str | None, tupl
 
 
 def _described_by_metadata(model: LoadedModel) -> bool:
-    """A fallback is used only where the metadata says nothing."""
-    marked = replace(model.recipe, name="")
-    return choose_recipe(model.engine, fallback=marked).recipe.name != marked.name
+    """Without the files beside it, which stay behind. A fallback shows that nothing was found."""
+    alone: Any = SimpleNamespace(
+        info=replace(model.engine.info, files=()), infer=model.engine.infer
+    )
+    marked = structs.replace(model.recipe, name="")
+    try:
+        match = choose_recipe(alone, size=model.options.imgsz, fallback=marked)
+    except RecipeError:
+        return False
+    return match.recipe.name != marked.name
 
 
 def _convertible(source: Path) -> Mapping[str, str]:

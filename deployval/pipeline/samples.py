@@ -10,19 +10,19 @@ import msgspec
 from deployval.core.arrays import Image
 from deployval.core.errors import DatasetError
 from deployval.core.options import Options
+from deployval.datasets.dataset import Dataset
 from deployval.pipeline.classes import Side
 from deployval.pipeline.loading import LoadedModel
-from deployval.pipeline.plan import Plan, bad_files_error, make_plan, open_data
+from deployval.pipeline.plan import Plan, bad_files_error, make_plan
 
 
-def plan_sample(model: LoadedModel, options: Options, most: int) -> Plan:
+def plan_sample(model: LoadedModel, dataset: Dataset, options: Options, most: int) -> Plan:
     """At most `most` images, chosen as `limit` chooses them."""
-    task = model.recipe.task
-    dataset = replace(open_data(task, options, allow_unlabeled=True), labels=None)
     unlabeled = msgspec.structs.replace(
         options, limit=most, classes=None, class_map=None, single_cls=False
     )
-    return make_plan(task, dataset, Side(model.name, model.recipe.names or ()), unlabeled)
+    side = Side(model.name, model.recipe.names or ())
+    return make_plan(model.recipe.task, replace(dataset, labels=None), side, unlabeled)
 
 
 def sample_images(plan: Plan) -> Iterator[Image]:
