@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from deployval.core import maps
 from deployval.core.arrays import Array, Size
 from deployval.core.boxes import centers_to_corners, clip
 from deployval.core.errors import RecipeError
@@ -99,6 +100,11 @@ def best_first(scores: Array, conf: float, most: int) -> Array:
 
 def sigmoid(logits: Array) -> Array:
     return 1 / (1 + np.exp(-np.maximum(logits, -80)))
+
+
+def softmax(logits: Array) -> Array:
+    """Over the last axis, where heads keep their classes."""
+    return maps.softmax(logits, axis=-1)
 
 
 def canvas_corners(boxes: Array, form: BoxForm, normalized: bool, canvas: Size) -> Array:

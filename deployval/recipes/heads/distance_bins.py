@@ -10,8 +10,7 @@ from msgspec import Meta
 from deployval.core.arrays import Array, Size
 from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
-from deployval.core.maps import softmax
-from deployval.recipes.head import BoxHead, Found, Outputs, best_first, output_of
+from deployval.recipes.head import BoxHead, Found, Outputs, best_first, output_of, softmax
 from deployval.recipes.heads.dense_boxes import Count, anchor_grid, strides_for
 from deployval.recipes.placement import Placement
 
@@ -59,7 +58,7 @@ class DistanceBins(BoxHead, frozen=True, kw_only=True, tag="distance_bins"):
     def _corners(self, logits: Array, anchors: Array, canvas: Size) -> Array:
         strides = self.strides or strides_for(canvas, len(logits))
         cells, per_anchor = anchor_grid(canvas, strides, len(logits))
-        chances = softmax(logits[anchors].reshape(-1, 4, self.bins), axis=-1)
+        chances = softmax(logits[anchors].reshape(-1, 4, self.bins))
         distances = chances @ np.arange(self.bins, dtype=np.float32)
         centers = cells[anchors] + np.float32(self.cell_offset)
         corners = np.concatenate([centers - distances[:, :2], centers + distances[:, 2:]], axis=1)

@@ -11,7 +11,6 @@ from deployval.core.arrays import Array
 from deployval.core.coco_names import COCO_91
 from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
-from deployval.core.maps import softmax
 from deployval.recipes.head import (
     BoxForm,
     BoxHead,
@@ -21,6 +20,7 @@ from deployval.recipes.head import (
     canvas_corners,
     output_of,
     sigmoid,
+    softmax,
 )
 from deployval.recipes.placement import Placement
 
@@ -66,7 +66,7 @@ class QueryBoxes(BoxHead, frozen=True, kw_only=True, tag="query_boxes"):
     def _best(self, logits: Array, limits: Limits) -> tuple[Array, Array, Array]:
         most = min(self.top_k or limits.max_det, limits.max_det)
         if self.activation == "softmax":
-            scores = softmax(logits, axis=-1)[:, :-1]
+            scores = softmax(logits)[:, :-1]
         else:
             scores = sigmoid(logits) if self.activation == "sigmoid" else logits
         sparse = self.coco_80 and scores.shape[1] == len(COCO_91)
