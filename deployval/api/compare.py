@@ -53,7 +53,7 @@ def compare(
         first = lineup.run(0, folder / "reference")
         require_reference(first)
         runs = [lineup.run(n, folder / f"candidate-{n}") for n in range(1, len(candidates) + 1)]
-        links = [link_to(run, folder, label) for run, label in _labeled([first, *runs])]
+        links = [link_to(run, folder, label) for run, label in labeled_runs([first, *runs])]
         result = Comparison(
             folder=str(folder),
             command=command_line("compare", [reference, *candidates], {**given, **limits}),
@@ -73,7 +73,7 @@ def compare(
     return result
 
 
-def _labeled(runs: Sequence[Run]) -> list[tuple[Run, str]]:
+def labeled_runs(runs: Sequence[Run]) -> list[tuple[Run, str]]:
     """Models of one name are told apart by path, by how they ran, or else by their place."""
 
     def label(place: int, run: Run, detail: int) -> str:

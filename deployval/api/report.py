@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from deployval.api.compare import _labeled
+from deployval.api.compare import labeled_runs
 from deployval.benchmark.result import is_bench
 from deployval.core.errors import OptionError, RunError
 from deployval.core.option_parsing import parse_options
@@ -113,7 +113,7 @@ def _run_parts(runs: Sequence[Run]) -> list[Part]:
 
 def _comparison(runs: Sequence[Run]) -> Comparison:
     first, home = runs[0], runs[0].folder
-    links = [link_to(run, home, label) for run, label in _labeled(runs)]
+    links = [link_to(run, home, label) for run, label in labeled_runs(runs)]
     pairs = zip(runs[1:], links[1:], strict=True)
     return Comparison(
         folder=str(home),
