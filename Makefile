@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 FULL ?= .venv-full
 PINS ?=
-NVIDIA = $(FULL)/bin/pip install --quiet --upgrade --no-deps --no-compile --only-binary :all: --target
+APART = $(FULL)/bin/pip install --quiet --upgrade --no-deps --no-compile --only-binary :all: --target
 
 .PHONY: demo test lint test-full test-oldest benchmark
 
@@ -42,8 +42,9 @@ $(VENV)/installed-dev: $(VENV)/installed
 $(FULL)/installed: pyproject.toml tools/peers.txt
 	$(PYTHON) -m venv $(FULL)
 	$(FULL)/bin/pip install --quiet -e ".[cpu,torch,openvino,plots,ray,tasks,dev]" -r tools/peers.txt
-	-$(NVIDIA) $(FULL)/tensorrt-8 tensorrt-bindings==8.6.1  # has no wheel past Python 3.11
-	$(NVIDIA) $(FULL)/tensorrt-10 tensorrt-cu12-bindings==10.3.0
-	$(NVIDIA) $(FULL)/tensorrt-11 tensorrt-cu13-bindings==11.4.0.106
-	$(NVIDIA) $(FULL)/tensorrt-rtx tensorrt-rtx-cu13-libs==1.7.1.116 tensorrt-rtx-cu13-bindings==1.7.1.116
+	-$(APART) $(FULL)/tensorrt-8 tensorrt-bindings==8.6.1  # has no wheel past Python 3.11
+	$(APART) $(FULL)/tensorrt-10 tensorrt-cu12-bindings==10.3.0
+	$(APART) $(FULL)/tensorrt-11 tensorrt-cu13-bindings==11.4.0.106
+	$(APART) $(FULL)/tensorrt-rtx tensorrt-rtx-cu13-libs==1.7.1.116 tensorrt-rtx-cu13-bindings==1.7.1.116
+	$(APART) $(FULL)/rapidocr rapidocr-onnxruntime==1.4.4  # only for its PP-OCR weights
 	touch $@

@@ -12,8 +12,9 @@ from deployval.core.errors import DeployvalError, RecipeError
 from deployval.core.option_parsing import parse_options
 from deployval.core.options import DATASET_OPTIONS, ENGINE_OPTIONS, MODEL_OPTIONS, Options
 from deployval.datasets.summary import summarize
-from deployval.pipeline.loading import engine_settings, load_model, model_name, source_text
+from deployval.pipeline.loading import engine_settings, model_name, source_text
 from deployval.pipeline.plan import open_data
+from deployval.recipes.recognition import choose_recipe
 from deployval.recipes.serialization import recipe_to_data
 from deployval_engines.registry import open_engine
 
@@ -55,10 +56,11 @@ def _inspect_model(source: Any, options: Options) -> dict[str, Any]:
         shown = ("device", "precision", "inputs", "outputs", "metadata", "notes")
         facts = {"model": model_name(source), "engine": info["name"], **{k: info[k] for k in shown}}
         try:
-            with load_model(engine, options) as model:
-                notes = [*model.match.assumptions, *info["notes"]]
-                found = {"recipe": recipe_to_data(model.recipe), "reason": model.match.reason}
-                return {**facts, **found, "notes": notes, "classes": model.class_count}
+            match = choose_recipe(
+                engine, options.recipe, size=options.imgsz, crop_pct=options.crop_pct
+            )
+            found = {"recipe": recipe_to_data(match.recipe), "reason": match.reason}
+            return {**facts, **found, "notes": [*match.assumptions, *info["notes"]]}
         except RecipeError as error:
             if options.recipe is not None:
                 raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from deployval.core.limits import Limits
 from deployval.core.options import Options
 from deployval.pipeline.clock import Clock
 from deployval.pipeline.predictor import Predictor, RecipePredictor
+from deployval.pipeline.two_stage import Recognizer, TwoStagePredictor, open_recognizer
 from deployval.recipes.feed import fixed_batch
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.recognition import choose_recipe
@@ -37,6 +38,7 @@ class LoadedModel:
     options: Options
     engine: Engine
     match: Match
+    recognizer: Recognizer | None = None
 
     @property
     def recipe(self) -> Recipe:
@@ -63,11 +65,13 @@ class LoadedModel:
     def digest(self) -> str | None:
         """SHA-256 of the model's files in order, so `sha256sum` for a model in one file."""
         info = self.engine.info
-        return files_digest(info.files) if info.files else info.weights_digest
+        own = files_digest(info.files) if info.files else info.weights_digest
+        return self.recognizer.joint_digest(own) if self.recognizer else own
 
     @property
     def bytes(self) -> int | None:
-        return sum(Path(name).stat().st_size for name in self.engine.info.files) or None
+        further = self.recognizer.engine.info.files if self.recognizer else ()
+        return sum(Path(f).stat().st_size for f in (*self.engine.info.files, *further)) or None
 
     @cached_property
     def class_count(self) -> int | None:
@@ -79,7 +83,8 @@ class LoadedModel:
         return self.recipe.head.class_count(outputs)
 
     def predictor(self, limits: Limits) -> Predictor:
-        return RecipePredictor(self.engine, self.recipe, limits)
+        first = RecipePredictor(self.engine, self.recipe, limits)
+        return TwoStagePredictor(first, self.recognizer, limits) if self.recognizer else first
 
 
 @contextmanager
@@ -87,7 +92,8 @@ def load_model(
     source: Any, options: Options, fallback: Recipe | None = None
 ) -> Iterator[LoadedModel]:
     """`fallback` is the recipe for a model without metadata. An open engine is left open."""
-    engine = open_engine(source, options.engine, engine_settings(source, options))
+    settings = engine_settings(source, options)
+    engine = open_engine(source, options.engine, settings)
     try:
         match = choose_recipe(
             engine,
@@ -96,7 +102,10 @@ def load_model(
             crop_pct=options.crop_pct,
             fallback=fallback,
         )
-        yield LoadedModel(source, options, engine, match)
+        with open_recognizer(options.recognizer, match.recipe, options.engine, settings) as second:
+            if second:
+                match = replace(match, assumptions=(*match.assumptions, *second.notes(engine.info)))
+            yield LoadedModel(source, options, engine, match, second)
     finally:
         if engine is not source:
             engine.close()
