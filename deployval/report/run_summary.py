@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from deployval.core.errors import abridged
+from deployval.parity.commands import diagnose_command
 from deployval.report.console import say, table
 from deployval.runs.record import RunRecord
 from deployval.runs.run import Run
 from deployval.runs.timing import Setup, Timing
 
 _CLASSES_SHOWN = 100
+_NEAR_ZERO = 0.05
 
 
 def describe_setup(setup: Setup) -> str:
@@ -40,8 +42,17 @@ def print_run(run: Run, *, saved: bool = True) -> None:
     for timing in record.timings:
         _print_timing(timing)
     print_notes(record)
+    if _is_near_zero(run) and (command := diagnose_command(run, None)):
+        say(f"This score is near zero. For the cause: {command}", style="yellow")
     if saved:
         say(f"Saved in {run.folder}")
+
+
+def _is_near_zero(run: Run) -> bool:
+    key = run.task.main_key
+    info = run.task.key_info(key)
+    is_share = (info.better, info.scale) == ("higher", "share")
+    return is_share and 0 <= run.record.metrics.get(key, 1) < _NEAR_ZERO
 
 
 def print_notes(record: RunRecord) -> None:

@@ -34,6 +34,15 @@ def test_the_closing_table_sets_hardware_batch_and_precision_beside_the_timings(
     assert "metrics/precision" not in text
 
 
+def test_a_score_near_zero_points_to_diagnose(shapes, capsys, tmp_path):
+    edited(tmp_path / "dead.onnx", multiply_output(0))
+
+    dead, sound = (run_cli(capsys, "val", m, "--data", shapes).out for m in ("dead.onnx", MODEL))
+
+    assert f"deployval diagnose dead.onnx --data {shapes}" in dead
+    assert "diagnose" not in sound
+
+
 def _malformed_label(shapes, folder):
     data = shutil.copytree(shapes.parent, folder / "bad") / shapes.name
     min((folder / "bad/labels/val").iterdir()).write_text("0 0.5 0.5 wide 0.1\n")
