@@ -1,0 +1,1 @@
+"""deployval beside its peers and beside the bare engine. Run `make benchmark`."""

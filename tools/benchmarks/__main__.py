@@ -1,0 +1,66 @@
+"""Repeat the tables of docs/speed.md. Needs DEPLOYVAL_TEST_DATA and an otherwise idle machine."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tools.benchmarks.inputs import Inputs
+from tools.benchmarks.scale import scale
+from tools.benchmarks.whole_process import commands, detect, tasks
+
+
+def _measured(python, module, *arguments):
+    """A module's `measure()`, in a process of its own."""
+    text = (
+        f"import json, tools.benchmarks.{module} as m; print(json.dumps(m.measure(*{arguments})))"
+    )
+    finished = subprocess.run([python, "-c", text], stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(finished.stdout.splitlines()[-1])
+
+
+def dense(inputs):
+    for module in ("map_tasks", "image_tasks"):
+        for task, figures in _measured(inputs.peers, module).items():
+            yield {"Task": task, **figures}
+
+
+def bootstrap(inputs):
+    yield _measured(sys.executable, "bootstrap")
+
+
+def bench(inputs):
+    yield _measured(sys.executable, "bench_overhead", str(inputs.model("yolo11n.onnx")))
+
+
+SECTIONS = {f.__name__: f for f in (detect, tasks, dense, commands, bootstrap, bench, scale)}
+
+
+def print_table(rows):
+    for number, row in enumerate(rows):
+        if not number:
+            print(f"| {' | '.join(row)} |\n|{'---|' * len(row)}")
+        cells = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row.values())
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", required=True, help="a Python that has tools/peers.txt")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    arguments = parser.parse_args()
+    if "DEPLOYVAL_TEST_DATA" not in os.environ:
+        parser.error("set DEPLOYVAL_TEST_DATA to the folder of real models and images")
+    test_data = Path(os.environ["DEPLOYVAL_TEST_DATA"]).resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = Inputs(test_data, Path(scratch), str(Path(arguments.peers).absolute()))
+        for name in arguments.only:
+            print(f"\n## {name}\n", flush=True)
+            print_table(SECTIONS[name](inputs))
+
+
+if __name__ == "__main__":
+    main()
