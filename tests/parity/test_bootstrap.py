@@ -1,11 +1,7 @@
-import io
 import math
-from contextlib import redirect_stdout
 
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from deployval.core.evidence import Evidence
 from deployval.core.predictions import Instances
@@ -14,6 +10,7 @@ from deployval.parity.bootstrap import Sample, certainty_of, draw, paired_sample
 from deployval.parity.checks import bounded
 from deployval.tasks.detect import Detect
 from deployval.tasks.task import Scoring
+from tests.support.coco_oracle import document_of, pycocotools_evaluation
 
 TASK = Detect(Scoring(task="detect", names=tuple("abcde")))
 SIZE = (200, 200)
@@ -63,21 +60,8 @@ def pycocotools_map(scenes):
     for image, (ours, truth) in enumerate(scenes, 1):
         labels += objects(image, truth, area=truth.areas, iscrowd=truth.crowd.astype(int))
         found += objects(image, ours, score=ours.scores)
-    with redirect_stdout(io.StringIO()):
-        coco = COCO()
-        coco.dataset = {
-            "info": {},
-            "images": [{"id": n + 1} for n in range(len(scenes))],
-            "categories": [{"id": n} for n in range(5)],
-            "annotations": [{**label, "id": n} for n, label in enumerate(labels, 1)],
-        }
-        coco.createIndex()
-        scorer = COCOeval(coco, coco.loadRes(found), "bbox")
-        scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [100]
-        scorer.evaluate()
-        scorer.accumulate()
-    precision = scorer.eval["precision"]
-    return precision[precision > -1].mean()
+    labels = [{**label, "id": n} for n, label in enumerate(labels, 1)]
+    return pycocotools_evaluation(document_of(labels, len(scenes), range(5)), found).stats[0]
 
 
 @pytest.mark.parametrize("seed", range(3))
