@@ -72,7 +72,7 @@ def merge_shards(runs: Sequence[Run], folder: Path, options: Options) -> Run:
         merged = writer.finish(type(first.task)(record.scoring, backend))
         write_predictions(merged, options.save_json)
         if merged.task.has_gallery and record.dataset.labeled:
-            _copy_gallery(runs, merged, config["plot_samples"])
+            _copy_gallery(runs, merged, record.options.get("plot_samples", Options().plot_samples))
     return merged
 
 

@@ -11,13 +11,13 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
-from deployval.core.errors import DatasetError, abridged
+from deployval.core.errors import DatasetError, RunError, abridged
 from deployval.runs.chunks import Chunk, atomic_file, read_chunk, write_chunk
 from deployval.runs.folders import make_room, refuse_if_taken
 from deployval.runs.host import library_versions, peak_memory_mb
 from deployval.runs.losses import loss_metrics
 from deployval.runs.record import RunRecord
-from deployval.runs.run import EVIDENCE_FILE, RECORD_FILE, Run, images_fingerprint
+from deployval.runs.run import EVIDENCE_FILE, RECORD_FILE, Run, images_fingerprint, is_run
 from deployval.runs.timing import speed_metrics
 from deployval.tasks.task import Scores, Task
 
@@ -39,6 +39,7 @@ class RunWriter:
     def start(
         folder: Path, record: RunRecord, config: Mapping[str, Any], exist_ok: bool
     ) -> RunWriter:
+        require_room(folder, exist_ok)
         make_room(folder, _RUN_FILES, exist_ok)
         write_record(folder, record)
         with atomic_file(folder / CONFIG_FILE) as file:
@@ -91,6 +92,11 @@ class RunWriter:
 
 def require_room(folder: Path, exist_ok: bool) -> None:
     """Fail before long work whose run could not be stored."""
+    if not exist_ok and is_run(folder) and Run.open(folder).record.status == "incomplete":
+        raise RunError(
+            f"{folder} holds a run that stopped early. Pass resume to continue it, "
+            "or exist_ok to start again."
+        )
     refuse_if_taken(folder, _RUN_FILES, exist_ok)
 
 
