@@ -124,7 +124,7 @@ class BadImage:
 
 
 class WorstPredictions:
-    """The `top_k` images with the most false positives and negatives; of equals, the earlier."""
+    """The `top_k` images with the most false positives and negatives. A tie evicts nothing."""
 
     def __init__(
         self,
@@ -152,25 +152,28 @@ class WorstPredictions:
         truth = _truth(gt_boxes, gt_classes, gt_crowd)
         matches = _match(found, truth, self.iou_thresh, self.contested)
         if image_path and matches.errors:
-            entry = (matches.errors, -next(self._arrivals), BadImage(Path(image_path), matches))
-            keep = heapq.heappush if len(self._heap) < self.top_k else heapq.heappushpop
-            keep(self._heap, entry)
+            entry = (matches.errors, next(self._arrivals), BadImage(Path(image_path), matches))
+            if len(self._heap) < self.top_k:
+                heapq.heappush(self._heap, entry)
+            elif self._heap and matches.errors > self._heap[0][0]:
+                heapq.heapreplace(self._heap, entry)
 
     @property
     def worst(self) -> list[BadImage]:
         """Worst first."""
-        return [image for *_, image in sorted(self._heap, reverse=True)]
+        return sorted((image for *_, image in self._heap), key=lambda image: -image.errors)
 
     def save(self, output_dir: str | PathLike[str], names: Names = None) -> list[str]:
         """Draw them as `worst/00_err7_<stem>.jpg` in `output_dir`, and return those paths."""
         from deployval.datasets.images import read_image
         from deployval.report.analytics.marks import match_marks
+        from deployval.report.plots.fonts import drawable
         from deployval.report.plots.pictures import save_picture, worst_name
 
         paths = []
         for rank, image in enumerate(self.worst):
             classes = np.append(image.matches.found.classes, image.matches.truth.classes)
-            marks = match_marks(image.matches, _listed(names, int(classes.max()) + 1))
+            marks = match_marks(image.matches, drawable(_listed(names, int(classes.max()) + 1)))
             path = Path(output_dir, "worst", worst_name(rank, image.errors, image.path.name))
             save_picture(read_image(image.path)[0], marks, path)
             paths.append(str(path))

@@ -30,10 +30,10 @@ class Mark:
 
     color: str
     text: str
-    box: Array | None = None  # the text stands at its top, or else in the image's corner
+    anchor: Array | None = None  # the point that the text starts at; by default a corner
     outlines: Sequence[Array] = ()  # closed, each n x 2
     dots: Sequence[Array] = ()
-    is_truth: bool = False  # its text goes at the bottom, clear of a matching prediction's
+    is_truth: bool = False  # its text hangs below, clear of a matching prediction's
     faint: bool = False  # not what the picture is about
 
 
@@ -84,7 +84,9 @@ def object_marks(
             # A label's third value is its visibility, 0, 1 or 2; a prediction's, its confidence.
             dots = [point[:2] for point in objects.keypoints[row] if point[2] >= 0.5]
         outlines = _outlines(objects, row, size)
-        marks.append(Mark(color, text, objects.boxes[row], outlines, dots, is_truth, faint[row]))
+        points = np.concatenate(outlines or [objects.boxes[row].reshape(2, 2)])
+        anchor = points[np.lexsort((points[:, 0], points[:, 1] * (-1 if is_truth else 1)))[0]]
+        marks.append(Mark(color, text, anchor, outlines, dots, is_truth, faint[row]))
     return marks
 
 
@@ -115,9 +117,9 @@ def text_plates(
             plates.append(None)
             continue
         width, height = measure(mark.text)
-        x, top, _, bottom = (0, 0, 0, bounds[1]) if mark.box is None else mark.box * scale
+        x, y = (0, bounds[1] * mark.is_truth) if mark.anchor is None else mark.anchor * scale
         x = max(min(x, bounds[0] - width), 0)
-        y = max(min(bottom if mark.is_truth else top - height, bounds[1] - height), 0)
+        y = max(min(y if mark.is_truth else y - height, bounds[1] - height), 0)
         covers = (
             x < right and left < x + width and y < lower and upper < y + height
             for left, upper, right, lower in filter(None, plates)

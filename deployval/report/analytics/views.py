@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -67,7 +68,7 @@ class View(ABC):
         """A predicted and a true class for each object."""
 
     @abstractmethod
-    def marks(self, place: int, **style: bool) -> list[Mark]:
+    def marks(self, place: int, names: Sequence[str], **style: bool) -> list[Mark]:
         """`style` is that of `match_marks`."""
 
     @property
@@ -110,8 +111,8 @@ class ClassView(View):
         wrong = np.flatnonzero(self.image_errors)
         return wrong[np.argsort(-self.evidence["top_scores"][wrong, 0], kind="stable")]
 
-    def marks(self, place: int, **style: bool) -> list[Mark]:
-        names, row = self.task.scoring.names, self.evidence.row(place)
+    def marks(self, place: int, names: Sequence[str], **style: bool) -> list[Mark]:
+        row = self.evidence.row(place)
         truth = Mark(GREEN, names[row["label"][0]], is_truth=True)
         return [truth, top_class_mark(row, names, RED, style.get("scores", True))]
 
@@ -180,9 +181,9 @@ class ObjectView(View):
     def image_counts(self) -> Array:
         return np.array([matches.counts for matches in self.matches])
 
-    def marks(self, place: int, **style: bool) -> list[Mark]:
+    def marks(self, place: int, names: Sequence[str], **style: bool) -> list[Mark]:
         size = self.evidence.images[place].size
-        return match_marks(self.matches[place], self.task.scoring.names, size, **style)
+        return match_marks(self.matches[place], names, size, **style)
 
     def errors_by_kind(self) -> Array:
         return np.sum([matches.errors_by_kind() for matches in self.matches], axis=0)

@@ -84,8 +84,10 @@ def _entries(results: Sequence[BenchResult]) -> list[_Entry]:
     """Each is labeled with its model and with whatever else tells the rows apart."""
     pairs = [(result, row) for result in results for row in result.rows]
     traits = [
-        (row.engine, row.device, row.precision, f"batch {row.batch}" if row.batch else None)
-        + (counted(row.threads, "thread") if row.threads else None, result.hardware(row))
+        (
+            *(row.engine, row.device, row.precision, f"batch {row.batch}" if row.batch else None),
+            *(counted(row.threads, "thread") if row.threads else None, result.hardware(row)),
+        )
         for result, row in pairs
     ]
     telling = [len(set(filter(None, column))) > 1 for column in zip(*traits, strict=True)]

@@ -76,8 +76,8 @@ def number(value: float | str | None, *, bar: bool = False) -> Cell:
         return Cell(value)
     if value is None or value == UNDEFINED:
         return Cell("n/a", tone="muted")
-    if isinstance(value, int):
-        return Cell(f"{value:,}", value)
+    if isinstance(value, int) or (value >= 10 and value.is_integer()):
+        return Cell(f"{value:,.0f}", value)
     return Cell(figure(value), value, bar=value if bar and 0 <= value <= 1 else None)
 
 

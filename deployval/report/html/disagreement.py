@@ -24,6 +24,7 @@ def disagreement_section(
     """`runs` holds the reference and then the candidate, unless they are gone."""
     if not agreement.images:
         return None
+    overall = f"{agreement.share:.1%} {agreement.meaning}."
     pictures, title = [], f"Where {name} differs most"
     for image in agreement.images[:PICTURES] if len(runs) == 2 else ():
         if marks := _marks(*runs.values(), place=image.place):
@@ -31,13 +32,13 @@ def disagreement_section(
             panels = dict(zip(runs, marks, strict=True))
             pictures.append(picture(runs.values(), image.place, note, panels))
     if shown := list(filter(None, pictures)):
-        lead = "Named in bold is what one model predicts and the other does not."
+        lead = f"{overall} What only one of the two predicts is named."
         return Section(title, lead, [Gallery(shown, wide=True)])
     rows = [
         [Cell(image.name), number(image.agreed / (image.total or 1), bar=True)]
         for image in agreement.images
     ]
-    return Section(title, "", [Table(("Image", "Share that agrees"), rows)])
+    return Section(title, overall, [Table(("Image", "Share that agrees"), rows)])
 
 
 def _marks(reference: Run, candidate: Run, place: int) -> list[list[Mark]]:

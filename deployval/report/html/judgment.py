@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from deployval.core.errors import RunError
-from deployval.parity.figures import is_cost, percent
+from deployval.parity.figures import AGREEMENT, is_cost, percent
 from deployval.parity.results import (
     Certainty,
     Change,
@@ -103,13 +103,11 @@ def _verdict(passed: bool, sentence: str, certainty: Certainty | None) -> Verdic
 def _tiles(difference: Difference) -> dict[str, str]:
     key, agreement = short_key(difference.key), difference.agreement
     tiles = {}
-    if difference.classes or key != "agreement":
+    if difference.key != AGREEMENT:
         tiles = {f"{key}, reference": figure(difference.reference), key: figure(difference.value)}
         tiles["Change"] = change(difference.delta, None).text
     if agreement.share >= 0:
-        tiles[f"Share {agreement.meaning}".replace(" agree", " that agree")] = percent(
-            round(agreement.share, 3)
-        )
+        tiles["Agreement"] = percent(round(agreement.share, 3))
     if difference.speedup:
         tiles["Engine speed"] = f"{difference.speedup:.2f}×"
     return tiles
@@ -137,14 +135,15 @@ def _checks_section(checks: Mapping[str, Sequence[Check]]) -> Section:
         [
             Cell("pass", tone="good") if check.passed else Cell("fail", tone="bad"),
             *[Cell(name)] * several,
-            *(Cell(check.key), Cell(check.basis, tone="muted"), number(check.value)),
+            *(Cell(check.key), number(check.value)),
             Cell(f"{_BOUNDS[check.bound]} {number(check.limit).text}"),
+            Cell(check.basis, tone="muted prose"),
         ]
         for name, own in checks.items()
         for check in sorted(own, key=lambda check: check.passed)
     ]
-    columns = ("Result", *["Model"] * several, "Check", "Basis", "Value", "Limit")
-    return Section("Checks", "", [Table(columns, rows, 3 + several)])
+    columns = ("Result", *["Model"] * several, "Check", "Value", "Limit", "Basis")
+    return Section("Checks", "", [Table(columns, rows, 2 + several)])
 
 
 def _advice_section(notes: Sequence[str], commands: Sequence[str | None]) -> Section | None:

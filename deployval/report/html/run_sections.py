@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from deployval.core.arrays import Array
 from deployval.core.options import OUTPUT_FOLDER_OPTIONS
 from deployval.parity.commands import command_line
 from deployval.report.analytics.curves import RECALLS
@@ -55,7 +56,7 @@ def errors_section(views: Mapping[str, View]) -> Section | None:
     (_, first), *others = counts.items()
     longest, rows = max(np.max(list(counts.values())), 1), []
     for place, kind in enumerate(ERROR_KINDS):
-        row = [Cell(kind), Cell(_MEANINGS[kind], tone="muted")]
+        row = [Cell(f"{kind} ({_MEANINGS[kind]})")]
         for values in counts.values():
             count, growth = int(values[place]), int(values[place] - first[place])
             row.append(Cell(f"{count:,}", count, bar=count / longest))
@@ -65,12 +66,10 @@ def errors_section(views: Mapping[str, View]) -> Section | None:
     del columns[1]
     growths = [Text(_growth(name, values - first)) for name, values in others]
     lead = f"Counted at {next(iter(objects.values())).cut_rule}."
-    return Section(
-        "Kinds of error", lead, [*growths, Table(["Kind", "Meaning", *columns], rows, 2)]
-    )
+    return Section("Kinds of error", lead, [*growths, Table(["Kind", *columns], rows)])
 
 
-def _growth(name: str, growth: np.ndarray) -> str:
+def _growth(name: str, growth: Array) -> str:
     if growth.max() <= 0:
         return f"No kind of error grew in {name}."
     return f"In {name}, “{ERROR_KINDS[growth.argmax()]}” grew most, by {growth.max():,}."

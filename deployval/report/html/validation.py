@@ -98,10 +98,11 @@ def worst_section(run: Run, view: View | None, title: str) -> Section | None:
     if view is None:
         sheets = list(stored_sheets(run))
         return Section(title, "", [Gallery(sheets, wide=True)]) if sheets else None
-    errors = view.image_errors
+    errors, names = view.image_errors, run.record.scoring.names
     places = view.worst_places()[:PICTURES]
     drawn = (
-        picture([run], at, counted(errors[at], "error"), {"": view.marks(at)}) for at in places
+        picture([run], at, counted(errors[at], "error"), {"": view.marks(at, names)})
+        for at in places
     )
     if pictures := list(filter(None, drawn)):
         lead = f"Truth is green and predictions are red, at {view.cut_rule}."

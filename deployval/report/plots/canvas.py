@@ -24,6 +24,7 @@ class Canvas:
     """Lengths are in inches, from the bottom left. `names` are the user's texts on it."""
 
     def __init__(self, size: tuple[float, float], title: str, note: str, names: Sequence[str]):
+        # First, so that a missing matplotlib is reported with its pip line.
         self.families = [font.name for font in fonts_for([title, note, *names])]
         from matplotlib.backends.backend_agg import FigureCanvasAgg
         from matplotlib.figure import Figure

@@ -142,14 +142,14 @@ def _draw_pictures(run: Run, view: View, options: Options, home: Path, plots: Pa
         wanted.append(
             (place, folder / picture_name(f"{ref.index:06d}", ref.name), errors[place] > 0)
         )
-    absent = set()
-    for place, path, stress_errors in wanted:
+    absent, names = set(), drawable(run.record.scoring.names)
+    for place, path, stress in wanted:
         with _guarded(path.name):
             if (image := image_of(run, place)) is None:
                 absent.add(images[place].name)
                 continue
             style = {"labels": options.show_labels, "scores": options.show_conf}
-            save_picture(image, view.marks(place, stress_errors=stress_errors, **style), path)
+            save_picture(image, view.marks(place, names, stress_errors=stress, **style), path)
     # A training loop's images need not be files.
     if absent and home == run.folder:
         warnings.warn(

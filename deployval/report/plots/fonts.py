@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from deployval_engines.errors import MissingPackageError
 from deployval_engines.packages import require
 
 
@@ -37,9 +39,10 @@ def drawable(names: Sequence[str], longest: int = 26) -> list[str]:
     lines = [" ".join(name.split()) for name in names]
     # Long names often differ only at the end.
     lines = [t if len(t) <= longest else f"{t[: longest - 11]}...{t[-8:]}" for t in lines]
-    if all(line.isascii() and line.isprintable() for line in lines):
-        return lines
-    known = frozenset().union(*(_characters(font.fname) for font in fonts_for(lines)))
+    known = set(range(32, 127))
+    if not known.issuperset(map(ord, "".join(lines))):
+        with suppress(MissingPackageError):  # images can be drawn without matplotlib
+            known.update(*(_characters(font.fname) for font in fonts_for(lines)))
     return [
         line if known.issuperset(map(ord, line)) else f"#{index}"
         for index, line in enumerate(lines)
