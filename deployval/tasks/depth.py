@@ -44,8 +44,7 @@ class Fit:
     shift: float
 
     def depths(self, values: Array) -> Array:
-        aligned = values.astype(np.float64)
-        aligned *= self.scale
+        aligned = np.multiply(values, self.scale, dtype=np.float64)
         aligned += self.shift
         return list(ENCODINGS.values())[int(self.encoding)].to_depth(aligned)
 
@@ -57,7 +56,12 @@ def fit(values: Array, depths: Array, encoding: str) -> Fit:
     for block in blocks(count):
         x, y = values[block].astype(np.float64), encode(depths[block].astype(np.float64))
         x -= origin
-        sums += x.sum(), y.sum(), np.einsum("i,i", x, x), np.einsum("i,i", x, y)
+        sums += (
+            np.einsum("i->", x),
+            np.einsum("i->", y),
+            np.einsum("i,i", x, x),
+            np.einsum("i,i", x, y),
+        )
     sum_x, sum_y, sum_xx, sum_xy = sums
     spread = count * sum_xx - sum_x * sum_x
     scale = (count * sum_xy - sum_x * sum_y) / spread if spread >= _TINY else 0
@@ -73,9 +77,8 @@ def errors(values: Array, depths: Array, fitted: Fit) -> Array:
         found, labeled = fitted.depths(values[block]), depths[block].astype(np.float64)
         ratios = found / labeled
         found -= labeled
-        worse = np.maximum(ratios, 1 / ratios)
+        within = [np.count_nonzero((ratios < delta) & (ratios > 1 / delta)) for delta in _DELTAS]
         ratios -= 1
-        within = (np.count_nonzero(worse < delta) for delta in _DELTAS)
         sums += np.abs(ratios, out=ratios).sum(), np.einsum("i,i", found, found), *within
     means = sums / len(values)
     means[1] **= 0.5

@@ -11,9 +11,15 @@ _PALETTE = np.random.RandomState(0).randint(60, 256, (256, 3)).astype(np.uint8)
 
 
 def thinned(values: Array) -> Array:
-    """Every n-th row and column, so that drawing costs the same for any image."""
-    step = max(len(values) // _ROWS, 1)
-    return values[::step, ::step]
+    """Only as many rows and columns as are shown, so that drawing costs the same for any image."""
+    height, width = values.shape[:2]
+    if height <= _ROWS:
+        return values
+    counts = (_ROWS, max(round(width * _ROWS / height), 1))
+    rows, columns = (
+        np.arange(n) * side // n for n, side in zip(counts, (height, width), strict=True)
+    )
+    return values[rows].take(columns, axis=1)
 
 
 def heat(values: Array, low: float, high: float, valid: Array | None = None) -> Image:

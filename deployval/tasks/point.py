@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -33,13 +33,20 @@ def distances(ours: Array, theirs: Array) -> Array:
     return np.hypot(ours[:, :1] - theirs[:, 0], ours[:, 1:] - theirs[:, 1])
 
 
-def assign(table: Array, scores: Array, threshold: float) -> tuple[Array, Array]:
-    """As many pairs within `threshold` as can be, preferring high scores and then nearness."""
+def assign(table: Array, scores: Array, radii: Sequence[float]) -> Iterator[tuple[Array, Array]]:
+    """For each rising radius, as many pairs within it as can be: by score, and then by nearness."""
     optimize = require("scipy.optimize", purpose="The task point", install="'deployval[tasks]'")
-    costs = np.where(table <= threshold, table, _TOO_FAR) - scores[:, None] * _SCORE_WEIGHT
-    rows, columns = optimize.linear_sum_assignment(costs)
-    near = table[rows, columns] <= threshold
-    return rows[near], columns[near]
+    rewards, possible = scores[:, None] * _SCORE_WEIGHT, 0
+    rows = columns = np.zeros(0, np.intp)
+    for radius in radii:
+        near = table <= radius
+        if (count := np.count_nonzero(near)) > possible:  # otherwise nothing has changed
+            rows, columns = optimize.linear_sum_assignment(
+                np.where(near, table, _TOO_FAR) - rewards
+            )
+            kept = near[rows, columns]
+            rows, columns, possible = rows[kept], columns[kept], count
+        yield rows, columns
 
 
 class Curve:
@@ -97,8 +104,7 @@ class Point(InstanceTask):
         for label in np.intersect1d(found.classes, truth.classes):
             ours, theirs = (np.flatnonzero(side.classes == label) for side in (found, truth))
             table = distances(points[ours], labeled[theirs])
-            for level, threshold in enumerate(self.radii):
-                rows, columns = assign(table, found.scores[ours], threshold)
+            for level, (rows, columns) in enumerate(assign(table, found.scores[ours], self.radii)):
                 matched[ours[rows], level] = True
                 if level == 0:
                     gaps[ours[rows]], truth_found[theirs[columns]] = table[rows, columns], True

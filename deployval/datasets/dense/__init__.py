@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -124,12 +125,14 @@ class Split:
         """Each image's file, whatever its letter case. Every folder is listed once."""
         finder, images = paths.FileFinder(), set(map(str, self.images))
         ends = [stem + suffix for stem in target.stem_suffixes for suffix in target.suffixes]
-        folders: dict[Path, Path] = {}
+        folders: dict[str, str] = {}
 
         def file_of(image: Path) -> Path | None:
-            if image.parent not in folders:
-                folders[image.parent] = paths.absolute(target.place(image))
-            found = (finder.find(f"{folders[image.parent] / image.stem}{end}") for end in ends)
+            parent = str(image).rpartition(os.sep)[0]
+            if parent not in folders:
+                folders[parent] = str(paths.absolute(target.place(image)))
+            start = f"{folders[parent]}{os.sep}{image.stem}"
+            found = (finder.find(start + end) for end in ends)
             return next((Path(file) for file in found if file and file not in images), None)
 
         both = zip(self.stated, self.images, strict=True)

@@ -89,7 +89,7 @@ def panoptic_data(folder, rng, count, size):
     categories = [{"id": 10 + i, "name": n, "isthing": int(i > 1)} for i, n in enumerate(SEGMENTS)]
     document = {"images": images, "annotations": annotations, "categories": categories}
     (folder / "panoptic.json").write_text(json.dumps(document), encoding="utf-8")
-    paths = {"annotations": "panoptic.json", "panoptic_dir": "panoptic"}
+    paths = {"annotations": {"val": "panoptic.json"}, "panoptic_dir": "panoptic"}
     return save_yaml(folder, names=list(SEGMENTS), **paths)
 
 
@@ -143,7 +143,8 @@ def _own_color():
     shares = COLORS / 255
     weights = np.array([(-1, -1, -1), (1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)], float)
     values = np.sort(weights @ shares.T, axis=1)
-    return 20 * weights, -10 * (values[:, -1] + values[:, -2])
+    # Uneven, so that no pixel lies exactly on a border, where the last bit would decide.
+    return 20 * weights, -10 * (values[:, -1] + values[:, -2]) + np.sqrt([2, 3, 5, 7, 11]) / 100
 
 
 @dataclass(frozen=True)
