@@ -52,10 +52,12 @@ class GpuSensors:
         if self._gpu is None:
             return {}
         nvml = self._nvml
+        degrees = self._of_gpu("TemperatureV", nvml.NVML_TEMPERATURE_GPU)
+        degrees = degrees or self._of_gpu("Temperature", nvml.NVML_TEMPERATURE_GPU)  # older name
         found = {
             "clock/gpu_mhz": (self._of_gpu("ClockInfo", nvml.NVML_CLOCK_SM), 1),
             "clock/gpu_memory_mhz": (self._of_gpu("ClockInfo", nvml.NVML_CLOCK_MEM), 1),
-            "temperature/gpu_c": (self._of_gpu("Temperature", nvml.NVML_TEMPERATURE_GPU), 1),
+            "temperature/gpu_c": (degrees, 1),
             "power/gpu_w": (self._of_gpu("PowerUsage"), 1e3),
             MEMORY: (self._own_memory() or self._memory_rise(), 1e6),
         }

@@ -16,6 +16,7 @@ from deployval.benchmark.made_up import made_up_feed
 from deployval.core.arrays import Array, Image
 from deployval.core.errors import OptionError, OutputError, RecipeError
 from deployval.pipeline.clock import Clock
+from deployval.pipeline.first_stage import first_stage
 from deployval.pipeline.loading import LoadedModel, load_model
 from deployval.pipeline.plan import Plan, open_data
 from deployval.pipeline.samples import plan_sample, sample_images
@@ -97,16 +98,17 @@ def _engine_alone(engine: Waited, case: Case) -> Workload:
     def call(number: int) -> None:
         engine.infer(feed)
 
-    return Workload("engine", batch, call)
+    notes = ("The recognizer was not timed: that needs data.",) if case.options.recognizer else ()
+    return Workload("engine", batch, call, notes=notes)
 
 
 def _noise_by_recipe(engine: Waited, case: Case) -> tuple[Arrays, int] | None:
     """A recipe knows the size, the range of the pixels and the other inputs."""
     try:
-        with load_model(engine, case.serial_options) as model:
-            size = model.recipe.resize.size or case.options.imgsz or _PHOTO
-            noise = np.random.RandomState(0).randint(0, 256, (*size, 3), np.uint8)
-            return Feeder(model.recipe, engine.info.inputs)([noise], model.batch)[0], model.batch
+        model = first_stage(engine, case.serial_options)
+        size = model.recipe.resize.size or case.options.imgsz or _PHOTO
+        noise = np.random.RandomState(0).randint(0, 256, (*size, 3), np.uint8)
+        return Feeder(model.recipe, engine.info.inputs)([noise], model.batch)[0], model.batch
     except RecipeError:
         if case.options.recipe is not None:
             raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -63,7 +64,9 @@ def quiet_logging() -> Iterator[None]:
     logging.root.addHandler(handler)
     logging.disable(max(before, logging.WARNING))
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # of NaN, which becomes an error
+            yield
     finally:
         logging.disable(before)
         logging.root.removeHandler(handler)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 
+from deployval.conversion.calibration import calibrate, reader_of
 from deployval.conversion.graphs import producers, undo_round_trips
 from deployval_engines.onnx_decoding import WEIGHTED_OPS, decoding_nodes, name_nodes
 from deployval_engines.protocol import Arrays
@@ -22,7 +22,6 @@ _SETTINGS: dict[str, Any] = {
 
 
 def to_int8(model: Any, kept: set[str], feeds: Iterator[Arrays]) -> Any:
-    """Only each tensor's least and greatest value are kept of a feed."""
     import onnx
     from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
@@ -31,17 +30,20 @@ def to_int8(model: Any, kept: set[str], feeds: Iterator[Arrays]) -> Any:
     with TemporaryDirectory() as folder:
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
+        limits, last_feed = calibrate(source, feeds)
+        ranges = {name: [{"rmin": -limit, "rmax": limit}] for name, limit in limits.items()}
+        overrides = {**ranges, **_one_scale(model.graph)}
         quantize_static(
             source,
             result,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            reader_of(last_feed),  # it insists on calibrating, though every range is given
             quant_format=QuantFormat.QDQ,
             op_types_to_quantize=list(WEIGHTED_OPS),
             nodes_to_exclude=sorted(kept),
             per_channel=True,
             activation_type=QuantType.QInt8,
             weight_type=QuantType.QInt8,
-            extra_options=dict(_SETTINGS),
+            extra_options={**_SETTINGS, "TensorQuantOverrides": overrides},
         )
         model = onnx.load(result)
     undo_round_trips(model.graph, kept, _before_quantizing(model.graph))
@@ -57,6 +59,18 @@ def _with_per_channel_opset(model: Any) -> Any:
         model.ir_version = max(model.ir_version, 7)
         name_nodes(model.graph)
     return model
+
+
+def _one_scale(graph: Any) -> dict[str, Any]:
+    """Integer kernels take a scale for each channel only in a matrix on the right of a product."""
+    ranks = {stored.name: len(stored.dims) for stored in graph.initializer}
+    return {
+        name: [{"symmetric": True}]
+        for node in graph.node
+        if node.op_type in ("MatMul", "Gemm")
+        for slot, name in enumerate(node.input[:2])
+        if name in ranks and (slot, ranks[name]) != (1, 2)
+    }
 
 
 def _before_quantizing(graph: Any) -> dict[str, str]:

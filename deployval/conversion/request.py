@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from deployval.core.errors import OptionError, RunError, nearest_hint
-from deployval.core.option_parsing import parse_options
+from deployval.core.option_parsing import checked_values, parse_options
 from deployval.core.options import DATASET_OPTIONS, Options
 from deployval.runs.folders import choose_folder
 from deployval_engines.onnx_graph import read_onnx
@@ -52,16 +52,16 @@ def make_request(
         hint = nearest_hint(target, _OWN_OPTIONS)
         raise OptionError(f"to is {to!r}; expected fp16, int8 or tensorrt.{hint}")
     allowed = _SHARED + _OWN_OPTIONS[target]
-    parse_options(given, CONVERT_OPTIONS)
-    for name in given.keys() & set(CONVERT_OPTIONS) - set(allowed):
-        if given[name] is not None and name != "data":
-            raise OptionError(f"Converting to {target} does not use {name}. Leave it out.")
+    values = checked_values(given)
+    if target == "tensorrt" and "data" in values:
+        raise OptionError("A plan is not calibrated. Convert to int8, and that file to tensorrt.")
+    # Data is accepted, and not needed, so that one call serves for both ONNX variants.
+    for name in values.keys() - {"data", *allowed}:
+        raise OptionError(f"Converting to {target} does not use {name}. Leave it out.")
     inherited = {name: value for name, value in defaults.items() if name in allowed}
-    options = parse_options({**inherited, **{k: v for k, v in given.items() if v is not None}})
+    options = parse_options({**inherited, **values})
     if target == "int8" and options.data is None:
         raise OptionError("INT8 is calibrated on images. Pass data: a dataset or an image folder.")
-    if target == "tensorrt" and options.data is not None:
-        raise OptionError("A plan is not calibrated. Convert to int8, and that file to tensorrt.")
     listed = keep_float.split(",") if isinstance(keep_float, str) else keep_float
     names = tuple(dict.fromkeys(filter(None, (str(name).strip() for name in listed))))
     if names and target == "tensorrt":

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -19,8 +19,8 @@ from deployval.conversion.graphs import float_nodes, quiet_logging
 from deployval.conversion.int8 import to_int8
 from deployval.conversion.request import Request
 from deployval.core.errors import DeployvalError, OptionError, OutputError, RecipeError
-from deployval.core.options import Options
-from deployval.pipeline.loading import LoadedModel, engine_settings, load_model
+from deployval.pipeline.first_stage import first_stage
+from deployval.pipeline.loading import LoadedModel, engine_settings
 from deployval.pipeline.plan import open_data
 from deployval.pipeline.progress import Progress, no_progress
 from deployval.pipeline.samples import plan_sample, sample_images
@@ -33,7 +33,7 @@ from deployval_engines.failures import as_engine_error
 from deployval_engines.onnx_graph import read_onnx
 from deployval_engines.onnx_precision import graph_precision
 from deployval_engines.onnxruntime_engine.opening import import_onnxruntime
-from deployval_engines.protocol import Arrays, EngineSettings
+from deployval_engines.protocol import Arrays, Engine, EngineSettings
 from deployval_engines.registry import open_engine
 
 CONVERSION_KEY = "deployval_conversion"
@@ -71,7 +71,7 @@ def make_variant(request: Request, progress: Progress = no_progress) -> Converte
     origin = {"source": request.source.name, "to": request.to, "keep_float": request.keep_float}
     added[CONVERSION_KEY] = json.dumps({**origin, **calibration.facts()})
     onnx.helper.set_model_props(model, {**metadata, **added})
-    _write_checked(model.SerializeToString(), request)
+    _write_checked(model.SerializeToString(), request, calibration.last_feed)
     return Converted(request.output, len(kept), calibration.images, name, assumptions)
 
 
@@ -79,11 +79,12 @@ class _Calibration:
     def __init__(self, request: Request, progress: Progress) -> None:
         self._request, self._progress = request, progress
         self.images = 0
+        self.last_feed: Arrays | None = None
 
     def feeds(self) -> Generator[Arrays, None, None]:
         """The images are prepared exactly as a validation prepares them."""
         options = self._request.options
-        with load_model(self._request.source, _on_cpu(options)) as model:
+        with _on_cpu(self._request) as model:
             dataset = open_data(model.recipe.task, options, allow_unlabeled=True)
             plan = plan_sample(model, dataset, options, options.limit or CALIBRATION_IMAGES)
             inputs = model.engine.info.inputs
@@ -91,7 +92,8 @@ class _Calibration:
         images = sample_images(plan)
         with self._progress("Calibrating", len(plan.indices)) as advance:
             while batch := list(islice(images, slots)):
-                yield feeder(batch, slots)[0]
+                self.last_feed = feeder(batch, slots)[0]
+                yield self.last_feed
                 self.images += len(batch)
                 advance(len(batch))
 
@@ -101,8 +103,14 @@ class _Calibration:
         return {"calibration": facts} if self.images else {}
 
 
-def _on_cpu(options: Options) -> Options:
-    return Options(**options.given(("recipe", "imgsz", "crop_pct", "plugins")), workers=0)
+@contextmanager
+def _on_cpu(request: Request) -> Iterator[LoadedModel]:
+    with closing(_opened(request.source, request)) as engine:
+        yield first_stage(engine, request.options)
+
+
+def _opened(path: Path, request: Request) -> Engine:
+    return open_engine(path, "onnxruntime", EngineSettings(plugins=request.options.plugins))
 
 
 def _recipe_metadata(request: Request) -> tuple[dict[str, str], str | None, tuple[str, ...]]:
@@ -111,7 +119,7 @@ def _recipe_metadata(request: Request) -> tuple[dict[str, str], str | None, tupl
     asked = bool(options.given(("recipe", "crop_pct")))
     # Any ONNX model can become FP16 or a plan, whether or not a recipe is known for it.
     optional = () if asked or request.to == "int8" else (DeployvalError,)
-    with suppress(*optional), load_model(request.source, _on_cpu(options)) as model:
+    with suppress(*optional), _on_cpu(request) as model:
         if asked or not _described_by_metadata(model):
             recipe = model.recipe
             return {RECIPE_KEY: recipe_to_yaml(recipe)}, recipe.name, model.match.assumptions
@@ -141,8 +149,8 @@ def _convertible(source: Path) -> Mapping[str, str]:
     return graph.metadata
 
 
-def _write_checked(content: bytes, request: Request) -> None:
-    """Nothing is written that does not load, or that is not what was asked for."""
+def _write_checked(content: bytes, request: Request, feed: Arrays | None) -> None:
+    """Nothing is written that does not load or run, or that is not what was asked for."""
     with TemporaryDirectory() as folder:
         trial = Path(folder, request.output.name)
         trial.write_bytes(content)
@@ -151,8 +159,9 @@ def _write_checked(content: bytes, request: Request) -> None:
                 f"No layer of {request.source.name} became {request.to}: it has no convolution "
                 "or matrix product outside its decoding and keep_float."
             )
-        settings = EngineSettings(threads=1, plugins=request.options.plugins)
-        open_engine(trial, "onnxruntime", settings).close()
+        with closing(_opened(trial, request)) as engine:
+            if feed:
+                engine.infer(feed)
     with atomic_file(request.prepared_output()) as file:
         file.write(content)
 

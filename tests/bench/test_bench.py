@@ -13,21 +13,13 @@ import pytest
 from onnx import helper
 
 import deployval
-from deployval.benchmark import latency_metrics, loop, read_bench, rows
+from deployval.benchmark import latency_metrics, read_bench
 from deployval.benchmark.request import command_for, make_cases
 from deployval.core.errors import OptionError, RunError
 from deployval.core.options import Options
 from tests.support.demo import MAP, MODEL, run_cli
 from tests.support.fake_tensorrt import install_fake_tensorrt, models
 from tests.support.fake_timing import PlannedEngine
-
-
-@pytest.fixture
-def quick(monkeypatch):
-    """In this process, and with the shortest warm-up."""
-    monkeypatch.setattr(rows, "_from_child", rows._from_this_process)
-    for name in ("_WINDOW_S", "_LONGEST_WARM_UP_S", "_SHORTEST_S"):
-        monkeypatch.setattr(loop, name, 0)
 
 
 def bench(*models, **options):

@@ -15,7 +15,8 @@ from onnx.helper import make_node as node
 import deployval
 from deployval.core.errors import DatasetError, DeployvalError
 from deployval.core.opencv import cv2
-from deployval.recipes.serialization import recipe_from_data
+from deployval.core.options import Options
+from deployval.pipeline.loading import load_model
 from deployval_engines.onnx_decoding import decoding_nodes, name_nodes
 from deployval_engines.onnx_graph import read_onnx
 from deployval_engines.registry import open_engine
@@ -101,7 +102,34 @@ def test_calibration_uses_the_recipe_which_then_travels_along():
     assert stored(path)["images_scale"] == pytest.approx(200 / 2 / 127)
     assert "divisor: 2" in metadata["deployval_recipe"]
     assert json.loads(metadata["deployval_conversion"])["calibration"]["images"] == 2
-    assert recipe_from_data(RECIPE, "").pixels.order in metadata["deployval_recipe"]
+
+
+def test_neither_empty_frames_nor_the_brightest_one_decide_a_range():
+    path = convert(saved(), "int8", photos(*[4] * 12, 150, 160, 230), recipe=RECIPE)
+
+    assert stored(path)["images_scale"] == pytest.approx(180 / 2 / 127)
+
+
+def test_a_tensor_that_overflows_is_named():
+    nodes = [node("Exp", ["images"], ["huge"]), node("Conv", ["huge", "w"], ["out"])]
+    signature = [("images", FLOAT, (1, 3, 4, 6))], [("out", FLOAT, None)]
+    source = saved(models.model_of(nodes, *signature, {"w": models.WEIGHTS}))
+
+    with pytest.raises(DeployvalError, match="holds NaN or infinity"):
+        convert(source, "int8", photos(255), recipe=RECIPE)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "to", "embedded"), [("yolox_nano", "int8", True), ("yolo11n", "fp16", False)]
+)
+def test_a_recipe_is_embedded_only_if_the_metadata_does_not_tell_it(test_data, name, to, embedded):
+    source = test_data / "models" / f"{name}.onnx"
+    path = convert(source, to, photos(100) if to == "int8" else None)
+
+    assert ("deployval_recipe" in read_onnx(path).metadata) == embedded
+    with load_model(source, Options()) as before, load_model(path, Options()) as after:
+        assert after.recipe == before.recipe
 
 
 def test_the_seed_alone_decides_the_file(shapes):
@@ -121,6 +149,19 @@ def test_an_old_opset_a_fixed_batch_and_external_weights_convert():
 
     assert [file.name for file in path.parent.iterdir()] == ["model_int8.onnx"]
     np.testing.assert_allclose(ran(path, images), models.convolved(images), atol=0.4)
+
+
+@pytest.mark.parametrize(
+    ("operands", "shape"),
+    [(["w", "images"], (5, 4)), (["images", "w"], (6, 5)), (["images", "w"], (3, 6, 5))],
+)
+def test_a_matrix_product_converts_with_its_weights_on_either_side(operands, shape):
+    weights = {"w": np.random.default_rng(0).random(shape, np.float32)}
+    signature = [("images", FLOAT, (1, 3, 4, 6))], [("out", FLOAT, None)]
+    source = saved(models.model_of([node("MatMul", operands, ["out"])], *signature, weights))
+    path, images = convert(source, "int8", photos(30), recipe=RECIPE), models.images(1)
+
+    np.testing.assert_allclose(ran(path, images), ran(source, images), atol=0.5)
 
 
 def test_a_bad_image_is_an_error_unless_it_is_skipped():
