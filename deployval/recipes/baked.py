@@ -11,7 +11,7 @@ from deployval.recipes.subject import Subject
 from deployval_engines.onnx_graph import OnnxGraph
 
 _NMS_OPS = ("NonMaxSuppression", "EfficientNMS", "BatchedNMS")
-_ADVICE = "That lowers mAP; to measure the model itself, export it with conf=0.001 or without NMS."
+_ADVICE = "That lowers the mAP of its final boxes; to avoid it, export with conf=0.001 or no NMS."
 
 
 def baked_threshold_notes(model: Subject) -> tuple[str, ...]:

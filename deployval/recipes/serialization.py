@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -22,6 +23,20 @@ from deployval.recipes.part import Part
 from deployval.recipes.recipe import Recipe
 
 StructT = TypeVar("StructT", bound=msgspec.Struct)
+
+_OTHER_WORDS = {
+    "yes": True,
+    "on": True,
+    "no": False,
+    "off": False,
+    "none": None,
+    "grey": "gray",
+    "centre": "center",
+    "centres": "centers",
+    "topleft": "top-left",
+    "xyxy": "corners",
+    "cxcywh": "centers",
+}
 
 
 def recipe_to_data(recipe: Recipe) -> dict[str, Any]:
@@ -42,7 +57,11 @@ def recipe_to_yaml(recipe: Recipe) -> str:
 
 
 def read_recipe(path: Path) -> Recipe:
-    return recipe_from_data(read_yaml(path, RecipeError), str(path))
+    data = _settings(read_yaml(path, RecipeError), str(path))
+    if data.get("names"):  # a class may be called 007 or true
+        spelled = _settings(read_yaml(path, RecipeError, scalars_as_text=True), str(path))
+        data["names"] = spelled["names"]
+    return recipe_from_data(data, str(path))
 
 
 def recipe_from_data(data: Any, source: str) -> Recipe:
@@ -149,8 +168,10 @@ def _spellings(value: Any) -> Iterator[Any]:
         yield {key: _plain(item) for key, item in value.items()}
     if isinstance(value, str):
         yield from (_plain(value), _plain(value).replace("_", "-"))
-        value = [part for part in re.split(r"[\s,;x×()\[\]]+", value.lower()) if part]
-        yield value
+        yield _OTHER_WORDS.get(_plain(value), value)
+        with suppress(ValueError):
+            value = [float(part) for part in re.split(r"[\s,;x×()\[\]]+", value.lower()) if part]
+            yield value
     parts = value if isinstance(value, list) else [value]
     if len(parts) == 1:  # one number for both sides, or for every channel
         yield from (parts, parts * 2, parts * 3)

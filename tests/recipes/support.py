@@ -76,3 +76,23 @@ def assert_same_boxes(ours, boxes, scores, classes, pixels=0.01, score=1e-5):
         & (ours.classes[:, None] == classes)
     )
     assert alike.any(axis=0).all() and alike.any(axis=1).all()
+
+
+def liven(network, example):
+    """Untrained weights give every anchor the same score. Fresh statistics spread the scores."""
+    import torch
+
+    norms = [layer for layer in network.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    network.eval()
+    for layer in norms:
+        layer.momentum = None
+        layer.reset_running_stats()
+        torch.nn.init.constant_(layer.weight, 0.3)
+        layer.train()
+    with torch.no_grad():
+        network(example)
+    return network.eval()
+
+
+def rgb(image):
+    return np.ascontiguousarray(image[..., ::-1])

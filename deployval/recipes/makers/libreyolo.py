@@ -82,7 +82,11 @@ FAMILIES = {
     for family in families.split()
 }
 YOLO9 = replace(FAMILIES["yolo9"], name="yolo9", resize=replace(_CORNER, size=(640, 640)))
-NAMED = {"yolo9": YOLO9, **{recipe.name: recipe for recipe in FAMILIES.values()}}
+_YOLO9_NMS = replace(YOLO9, name="yolo9_nms", head=FinalRows())
+_CENTERED = replace(
+    _YOLO9_NMS, name="yolo9_nms_centered", resize=replace(YOLO9.resize, anchor="center")
+)
+NAMED = {recipe.name: recipe for recipe in (YOLO9, _YOLO9_NMS, _CENTERED, *FAMILIES.values())}
 
 _DEIMV2_WITHOUT_MEAN = ("atto", "femto", "pico", "n")
 
@@ -135,15 +139,22 @@ def base_recipe(model: Subject) -> Recipe:
     if family == "lwdetr" and size == "t":
         head = replace(head, top_k=100)
     if metadata.get("nms", "").lower() == "true":
-        # The rows that the graph's own NMS chose are what ships, not the raw output beside them.
-        head = FinalRows()
+        head = replace(head, output="raw") if "raw" in model.output_names else FinalRows()
     return replace(recipe, resize=resize, pixels=pixels, head=head)
 
 
 def from_metadata(model: Subject) -> list[Match]:
     if task_of(model) != "detect":
         return []
-    return [Match(base_recipe(model), reason(model))]
+    recipe = base_recipe(model)
+    if getattr(recipe.head, "output", None) != "raw":
+        return [Match(recipe, reason(model))]
+    centered = model.info.metadata.get("letterbox_pad") == "center"
+    note = (
+        "As in LibreYOLO, the raw output is scored, and not the rows that the model's own NMS "
+        f"chose. To score those, pass --recipe yolo9_nms{'_centered' * centered}."
+    )
+    return [Match(recipe, reason(model), (note,))]
 
 
 def from_signature(model: Subject) -> list[Match]:

@@ -1,0 +1,79 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from deployval import Model, Run
+from deployval.core.errors import OutputError, RecipeError
+from deployval.core.opencv import cv2
+from deployval.recipes.function_digest import function_label
+from deployval.recipes.functions import recipe_from_functions
+from tests.recipes.support import Canned, loaded, picture, predict
+from tests.support.demo import MAP, MODEL
+
+
+def stretched(image, size):
+    return cv2.resize(image, size[::-1])[..., ::-1].transpose(2, 0, 1).astype(np.float32) / 255
+
+
+def best_box(outputs, image_size, size):
+    (table,) = outputs.values()
+    anchor = table[4:].max(axis=0).argmax()
+    x, y, width, height = table[:4, anchor] * np.tile(np.divide(image_size, size)[::-1], 2)
+    box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    return [box], [table[4:, anchor].max()], [table[4:, anchor].argmax()]
+
+
+def test_own_functions_score_like_the_recipe_that_does_the_same_and_the_run_is_stored(shapes):
+    with loaded(MODEL) as model:
+        size, names = model.recipe.resize.size, model.recipe.names
+    own = recipe_from_functions(
+        partial(stretched, size=size), partial(best_box, size=size), names=names
+    )
+    same = {"resize": "stretch", "head": {"kind": "dense_boxes", "clip": False}}
+
+    ours = Model(MODEL, recipe=own).val(shapes, save_dir="own", verbose=False)
+    right = Model(MODEL, recipe=same).val(shapes, max_det=1, verbose=False)
+
+    assert ours[MAP] == pytest.approx(right[MAP], abs=1e-4) and ours[MAP] > 0.05
+    stored = Run.open("own").record.model.recipe
+    assert stored["head"]["function"].startswith("best_box@")
+    with pytest.raises(RecipeError, match="a file never runs code"):
+        Model(MODEL, recipe=stored).val(shapes, verbose=False)
+
+
+def scaled_by(divisor):
+    return lambda image: image / divisor
+
+
+def test_a_functions_label_changes_with_its_code_and_its_constants_and_with_nothing_else():
+    functions = [
+        *(scaled_by(divisor) for divisor in (1, 255, np.float32([1, 2]), np.float32([1, 3]))),
+        *(partial(stretched, size=size) for size in ((64, 64), (32, 32))),
+        *(eval(f"lambda image: image / {divisor}") for divisor in (1, 2)),
+    ]
+    assert len({function_label(function) for function in functions}) == len(functions)
+    assert function_label(scaled_by(255)) == function_label(scaled_by(255))
+
+
+def test_preprocess_may_fill_several_inputs_and_a_fixed_batch_is_padded_for_it():
+    engine = Canned({"out": np.zeros((2, 1))}, {"x": (2, 3, 4, 4), "size": (2, 2)})
+    recipe = recipe_from_functions(
+        lambda image: {"x": stretched(image, (4, 4)), "size": np.array([image.shape[:2]])},
+        lambda outputs, size: ([], [], []),
+    )
+    with loaded(engine, recipe=recipe) as model:
+        assert len(predict(model, picture(10, 20))) == 0
+    assert engine.feeds[-1]["x"].shape == (2, 3, 4, 4)
+    assert engine.feeds[-1]["size"].tolist() == [[10, 20]] * 2
+
+
+@pytest.mark.parametrize(
+    "result",
+    [None, ([[0, 0, 1]], [1], [0]), ([[0, 0, 1, 1]], [1], [0.5]), ([[0, 0, 1, np.nan]], [1], [0])],
+)
+def test_a_decode_that_returns_something_else_is_told_what_is_expected(result):
+    recipe = recipe_from_functions(partial(stretched, size=(64, 64)), lambda *_: result)
+    refusal = pytest.raises(OutputError, match=r"must return boxes \[n, 4\]")
+    with loaded(Canned({"out": np.zeros((1, 1))}), recipe=recipe) as model, refusal:
+        predict(model, picture(10, 20))
