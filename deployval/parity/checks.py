@@ -13,6 +13,9 @@ from deployval.parity.bootstrap import RESAMPLES
 from deployval.parity.difference import Pair
 from deployval.parity.figures import AGREEMENT, info_of, is_defined, main_key_of, number, percent
 from deployval.parity.results import Check
+from deployval.tasks.task import UNDEFINED
+
+_DRIFTS = ("box_drift", "score_drift")
 
 
 class Criteria(Struct, frozen=True, kw_only=True):
@@ -69,6 +72,11 @@ def default_checks(pair: Pair, criteria: Criteria) -> list[Check]:
         basis = f"{percent(criteria.keep_recall)} of the reference's {guard.meaning}"
         limit = criteria.keep_recall * guard.reference
         checks.append(bounded(guard.key, guard.candidate, "min", limit, guard.reference, basis))
+    if checks[0].key == AGREEMENT:
+        # Without labels, nothing else notices predictions that still pair up but have all moved.
+        most = 2 * (1 - criteria.min_agreement)
+        drifts = ((name, pair.agreement.figures.get(name, UNDEFINED)) for name in _DRIFTS)
+        checks += [bounded(name, drift, "max", most) for name, drift in drifts if is_defined(drift)]
     return checks
 
 

@@ -35,7 +35,7 @@ def diagnose_command(run: Run, reference: Run | None) -> str | None:
         source = reference.record.model.source or ""
         at_hand = source.startswith("hf:") or (source and Path(source).exists())
         options["reference"] = source if at_hand else None
-    repeated = {*DATA_OPTIONS, *MODEL_OPTIONS, *ENGINE_OPTIONS} - {"data"}
+    repeated = {*DATA_OPTIONS, *MODEL_OPTIONS, *ENGINE_OPTIONS} - {"data", "recognizer"}
     options |= {name: value for name, value in record.options.items() if name in repeated}
     return command_line("diagnose", [record.model.source], options) if record.model.recipe else None
 

@@ -64,12 +64,13 @@ def pair_notes(pair: Pair) -> list[str]:
 def _reason(pair: Pair, checks: Sequence[Check]) -> str:
     main = checks[0]
     value, limit = float(main.value), float(main.limit)
-    if main.key == AGREEMENT:
+    failed = [check for check in checks if not check.passed]
+    if main.key == AGREEMENT and not (main.passed and failed):
         return (
             f"{'passes' if main.passed else 'fails'}: {percent(value)} {pair.agreement.meaning}, "
             f"and {percent(limit)} are required (there are no labels to score against)"
         )
-    if failed := [check for check in checks if not check.passed]:
+    if failed:
         return "fails: " + "; ".join(in_words(check) for check in failed)
     reference = main.reference or 0.0
     return (

@@ -10,7 +10,7 @@ from deployval import DeployvalError, Model, compare
 from deployval.parity.results import Comparison
 from tests.support.demo import MAP, MODEL, run_cli
 from tests.support.graphs import drop_metadata, edited
-from tests.support.parity import altered, run_of, scale_scores, shuffle_with_noise
+from tests.support.parity import altered, run_of, scale_scores, shuffle_with_noise, then
 
 
 def only(*models, **options):
@@ -126,6 +126,20 @@ def test_without_labels_agreement_decides(shapes, blind, tmp_path):
     assert (broken.passed, broken.conclusive) == (False, True)
     assert 0.6 < broken.value < 0.9
     assert broken.interval[0] < broken.delta < broken.interval[1]
+
+
+@pytest.mark.parametrize(
+    ("factors", "key"),
+    [([1, 1, 0.85, 0.85, *[1] * 4], "box_drift"), ([*[1] * 4, *[0.8] * 4], "score_drift")],
+)
+def test_without_labels_predictions_that_all_moved_fail(shapes, tmp_path, factors, key):
+    photos = shutil.copytree(shapes.parent / "images/val", tmp_path / "photos")
+    moved = edited(tmp_path / "moved.onnx", then("Mul", np.float32(factors)[:, None]))
+
+    candidate = only(MODEL, moved, data=photos, limit=10)
+
+    assert [check.key for check in candidate.checks if not check.passed] == [key]
+    assert f"fails: {key}" in candidate.sentence
 
 
 def test_a_reference_that_finds_nothing_is_refused(dead, baseline, shapes, tmp_path):
