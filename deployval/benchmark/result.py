@@ -71,8 +71,9 @@ class BenchResult(Struct, frozen=True, kw_only=True):
         processor = f"{self.host.board or self.host.cpu}, {self.host.cores} cores"
         return f"{row.gpu} ({processor})" if row.gpu else processor
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values, without the single samples."""
+    @property
+    def document(self) -> dict[str, Any]:
+        """What --json prints: plain values, without the single samples."""
         document = msgspec.json.decode(msgspec.json.encode(self))
         for row in document["rows"]:
             del row["samples_ms"], row["sample_stride"]

@@ -39,4 +39,4 @@ def bench(
     lists = {"engine": engine, "batch": batch, "threads": threads}
     options |= {name: ",".join(values) for name, values in lists.items() if values}
     result = deployval.bench(*models, samples=samples, duration=duration, shapes=shapes, **options)
-    return Outcome(result.to_dict())
+    return Outcome(result.document)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
 from typing import Any
 
 from deployval.core.errors import OptionError, abridged, nearest_hint
@@ -27,6 +29,24 @@ def float_nodes(graph: Any, asked: Sequence[str], model: str) -> set[str]:
 
 def producers(graph: Any) -> dict[str, Any]:
     return {output: node for node in graph.node for output in node.output}
+
+
+def sort_nodes(graph: Any) -> None:
+    places = {output: place for place, node in enumerate(graph.node) for output in node.output}
+    needs = {
+        place: [places[name] for name in tensors_read(node) if name in places]
+        for place, node in enumerate(graph.node)
+    }
+    ordered = [copy.deepcopy(graph.node[p]) for p in TopologicalSorter(needs).static_order()]
+    del graph.node[:]
+    graph.node.extend(ordered)
+
+
+def rename_in_subgraphs(node: Any, names: Mapping[str, str]) -> None:
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            inner.input[:] = [names.get(name, name) for name in inner.input]
+            rename_in_subgraphs(inner, names)
 
 
 def undo_round_trips(graph: Any, readers: Collection[str], origins: dict[str, str]) -> None:

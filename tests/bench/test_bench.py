@@ -50,7 +50,7 @@ def test_with_data_every_stage_is_timed_and_accuracy_is_that_of_val(quick, shape
         assert deployval.Run.open(Path("out", row["run"])).record.setup.batch == row["batch"]
     assert len(list(Path("out/accuracy").iterdir())) == 2
     stored = read_bench("out")
-    assert stored.to_dict() == done.json
+    assert stored.document == done.json
     assert np.median(stored.rows[0].samples_ms) == pytest.approx(
         found[0]["metrics"]["latency/p50_ms"], abs=1e-4
     )

@@ -196,6 +196,25 @@ def test_nodes_kept_in_float_do_not_overflow_between_them():
     np.testing.assert_allclose(ran(path, images), ran(source, images), rtol=2e-3)
 
 
+@pytest.mark.parametrize("to", ["fp16", "int8"])
+def test_decoding_with_a_branch_converts(to):
+    def branch(op):
+        output = onnx.helper.make_tensor_value_info(op, FLOAT, None)
+        return onnx.helper.make_graph([node(op, ["features", "two"], [op])], op, [], [output])
+
+    nodes = [
+        node("Conv", ["images", "w"], ["features"]),
+        node("ReduceMax", ["features"], ["peak"], keepdims=0),
+        node("Greater", ["peak", "two"], ["found"]),
+        node("If", ["found"], ["out"], then_branch=branch("Mul"), else_branch=branch("Add")),
+    ]
+    signature = [("images", FLOAT, (1, 3, 4, 6))], [("out", FLOAT, None)]
+    source = saved(models.model_of(nodes, *signature, {"w": models.WEIGHTS, "two": np.float32(2)}))
+    path, images = convert(source, to, photos(30), recipe=RECIPE), models.images(1)
+
+    np.testing.assert_allclose(ran(path, images), 2 * models.convolved(images), atol=0.8)
+
+
 def test_the_decoding_is_what_no_learned_layer_follows():
     nodes = [
         node("Conv", ["images", "w"], ["a"]),

@@ -28,7 +28,7 @@ def measure(model: str | Path = MODEL, threads: int = 1, rounds: int = 5) -> dic
     for _ in range(rounds):
         with TemporaryDirectory() as folder:
             result = deployval.bench(model, threads=threads, save_dir=folder, verbose=False)
-        row = result.to_dict()["rows"][0]
+        row = result.document["rows"][0]
         ours.append(row["metrics"]["latency/p50_ms"])
         bare.append(_bare_median_ms(model, threads, row))
     overhead = median(ours) / median(bare) - 1
