@@ -111,7 +111,7 @@ def _matching_sizes(labels: Array, pixels: Array, steps: Array, count: int) -> A
 
 
 def _crowded(labels: Array, pixels: Array, label_count: int, present: Array) -> tuple[Array, Array]:
-    """For labels and for pixels. By a flow: SciPy's own matching can take minutes on such graphs."""
+    """For labels and for pixels. By a flow: SciPy's matching can take minutes on such graphs."""
     graphs, pixel_count = _scipy("sparse.csgraph"), len(present)
     # The vertices are the labels, the pixels, the sink and the source.
     sink = label_count + pixel_count

@@ -83,5 +83,5 @@ class TextRegions(Head, frozen=True, kw_only=True, tag="text_regions"):
 def _corners(box: Any) -> list[list[float]]:
     """Clockwise from the top left."""
     by_x = sorted(cv2.boxPoints(box).tolist(), key=lambda point: point[0])
-    left, right = (sorted(side[::-1], key=lambda point: point[1]) for side in (by_x[:2], by_x[2:]))
+    left, right = (sorted(side, key=lambda point: point[1]) for side in (by_x[:2], by_x[2:]))
     return [left[0], right[0], right[1], left[1]]

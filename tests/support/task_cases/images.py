@@ -1,6 +1,6 @@
 """Generated datasets for edge, restore, albedo, matte and ocr, and ONNX models that do them well.
 
-The models are a few convolutions with worked-out weights. A damaged copy has noise on its first.
+The models are a few convolutions with worked-out weights. A damaged copy has noisy ones.
 """
 
 import json
@@ -207,7 +207,7 @@ class Case:
         first, *rest = self.layers
         weights, biases = first.arrays()
         noise = np.random.default_rng(1).normal(size=weights.shape) * np.abs(weights).mean()
-        layers = (Conv(weights - 2 * noise, biases, first.stride, first.then), *rest)
+        layers = (Conv(weights / 8 + noise / 4, biases, first.stride, first.then), *rest)
         return save_network(Path(folder) / f"{self.name}_damaged.onnx", layers, self._metadata())
 
     def options(self, folder):
