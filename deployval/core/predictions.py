@@ -50,7 +50,7 @@ class Instances(Rows):
         return len(self.scores)
 
     def relabeled(self, table: Array) -> Instances:
-        classes = table[self.classes]
+        classes = _renumbered(self.classes, table)
         scored = classes >= 0
         relabeled = replace(self, classes=classes)
         return relabeled if scored.all() else relabeled.take(scored)
@@ -64,4 +64,9 @@ class ClassScores:
     classes: Array  # whose score each one is; -1 still competes for the top, and is never right
 
     def relabeled(self, table: Array) -> ClassScores:
-        return replace(self, classes=np.where(self.classes < 0, -1, table[self.classes]))
+        return replace(self, classes=_renumbered(self.classes, table))
+
+
+def _renumbered(classes: Array, table: Array) -> Array:
+    """A negative id is no class, and must not count back from the table's end."""
+    return np.where(classes < 0, -1, table[np.maximum(classes, 0)]).astype(np.int32, copy=False)

@@ -83,7 +83,10 @@ def _table(model: Side, data: Side, class_map: Any) -> tuple[list[int], str | No
     by_index = [i if i < len(data.names) else -1 for i in range(count or len(data.names))]
     if class_map == "index":
         return by_index, None
-    names, assumption = _real_names(model, data)
+    # Digits may be real names, in which case one side has them in another order.
+    covered = set(data.names) <= set(model.names)
+    covered &= not (_are_placeholders(model.names) and _are_placeholders(data.names))
+    names, assumption = (model.names, None) if covered else _real_names(model, data)
     paired = _by_name(names, data.names) if names else None
     if known := _through_imagenet(names, count, data.names, paired):
         paired, assumption = known
@@ -94,7 +97,7 @@ def _table(model: Side, data: Side, class_map: Any) -> tuple[list[int], str | No
             dropped = theirs in (None, "null", "None")
             table[_find(ours, named)] = -1 if dropped else _find(theirs, data)
         return table, assumption
-    if paired and (known or not _are_placeholders(data.names)):
+    if paired and (known or covered or not _are_placeholders(data.names)):
         return paired, assumption or _shared_name(names, paired)
     if count in (0, len(data.names)):
         return by_index, "Classes are paired by id, since only one side has real class names."

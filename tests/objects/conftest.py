@@ -3,7 +3,10 @@ import functools
 import pytest
 
 from deployval import Model
+from tests.recipes.conftest import torch
 from tests.support.task_cases.instances import CASES
+
+__all__ = ["torch"]
 
 BY_NAME = {case.name: case for case in CASES}
 

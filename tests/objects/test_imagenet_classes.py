@@ -1,9 +1,11 @@
 from importlib.resources import files
 
+import numpy as np
 import pytest
 
 from deployval.core.errors import RecipeError
 from deployval.core.option_parsing import parse_options
+from deployval.core.predictions import Instances
 from deployval.pipeline.classes import Side, map_classes
 
 _LINES = (files("deployval.pipeline") / "imagenet_1k.txt").read_text().splitlines()
@@ -63,3 +65,16 @@ def test_classes_outside_imagenet_are_not_guessed():
         pairs((), 1000, ["n01440764", "n01443537", "n00000001"])
     with pytest.raises(RecipeError, match="no names to go by"):
         pairs((), 1000, ["scratch", "dent"])
+
+
+def test_digits_that_are_real_names_are_paired_by_name():
+    in_order, as_folders = [str(n) for n in range(12)], sorted(map(str, range(12)))
+
+    assert pairs(["1", "0", "2"], 3, ["0", "1", "2"]) == ({0: 1, 1: 0, 2: 2}, None)
+    assert pairs(in_order, 12, as_folders)[0] == {int(n): i for i, n in enumerate(as_folders)}
+
+
+def test_a_negative_class_id_is_no_class():
+    found = Instances(np.zeros((2, 4)), np.array([0.9, 0.8]), np.array([-1, 0]))
+
+    assert found.relabeled(np.array([5, 6])).classes.tolist() == [5]

@@ -80,18 +80,19 @@ class GroupedKeypoints(OnBoxes, frozen=True, kw_only=True, tag="grouped_keypoint
     counts: Annotated[tuple[Annotated[int, Meta(ge=0)], ...], Meta(min_length=1)]  # by class
     count: Annotated[int, Meta(ge=0)] = 0  # the dataset's keypoints, if no class has them all
     uncertainty_power: float = 0.2
+    bounded: bool = False  # a score s is given as s / (1 + s), which stays below 1
 
     @property
-    def _unused(self) -> int:
+    def unused(self) -> int:
         return int(len(self.counts) > 1 and self.counts[0] == 0)
 
     def class_count(self, outputs: Outputs) -> int:
-        return len(self.counts) - self._unused
+        return len(self.counts) - self.unused
 
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Instances:
         # Scores may also rise, so conf is applied afterwards.
         found = self.boxes.find(outputs, placement, replace(limits, conf=0))
-        found = found.take((found.classes >= self._unused) & (found.classes < len(self.counts)))
+        found = found.take((found.classes >= self.unused) & (found.classes < len(self.counts)))
         output, width = output_of(outputs, self.keypoints_output), max(self.counts)
         depth, rest = divmod(output[0].size, max(len(self.counts) * width, 1))
         if rest or depth < 7:
@@ -104,10 +105,11 @@ class GroupedKeypoints(OnBoxes, frozen=True, kw_only=True, tag="grouped_keypoint
         active = np.arange(width) < np.array(self.counts)[found.classes, None]
         findable = sigmoid(table[..., 2])
         scores = found.scores * _uncertainty(table, findable * active) ** -self.uncertainty_power
+        scores = scores / (1 + scores) if self.bounded else scores
         points = np.zeros((len(table), max(width, self.count), 3), np.float32)
         points[:, :width] = _on_image(table[..., :2], findable, placement, True) * active[..., None]
         found = replace(
-            found, scores=scores.astype(np.float32), classes=found.classes - self._unused
+            found, scores=scores.astype(np.float32), classes=found.classes - self.unused
         )
         instances = replace(self.boxes.instances(found, placement), keypoints=points)
         return instances.take(best_first(instances.scores, limits.conf, limits.max_det))

@@ -50,7 +50,7 @@ class RowMasks(OnBoxes, frozen=True, kw_only=True, tag="row_masks"):
 
     masks_output: str | int = "masks"
     values: Literal["logits", "probabilities"] = "logits"
-    crop: bool = False  # to the box
+    crop: Literal["none", "box", "rounded_box"] = "none"
 
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Instances:
         grids = output_of(outputs, self.masks_output)
@@ -65,7 +65,9 @@ class RowMasks(OnBoxes, frozen=True, kw_only=True, tag="row_masks"):
         border = np.float32(0 if self.values == "logits" else 0.5 - 2**-25)
         tracer = MaskTracer((grids.shape[1], grids.shape[2]), placement)
         boxes = instances.boxes[firsts]
-        if not self.crop:
+        if self.crop == "rounded_box":
+            boxes = boxes.round()
+        elif self.crop == "none":
             boxes = np.array([tracer.around(grids[row] > border) for row in rows]).reshape(-1, 4)
 
         def window(mask: int, down: slice, across: slice) -> Array:

@@ -56,7 +56,7 @@ def _size(model: Subject) -> str:
 
 def _dfine_masks(detector: Recipe, model: Subject) -> Recipe:
     boxes = _boxes(detector, clip=True)
-    head = RowMasks(boxes=boxes, masks_output="pred_masks", values="probabilities", crop=True)
+    head = RowMasks(boxes=boxes, masks_output="pred_masks", values="probabilities", crop="box")
     return replace(detector, head=head)
 
 
