@@ -89,6 +89,7 @@ def test_all_of_a_runs_analytics_agree_with_each_other_and_with_its_scores(tmp_p
     confident = view.ranking.scores >= 0.25
 
     assert view.ranking.precision_by_recall().mean() == pytest.approx(run.metrics["metrics/mAP50"])
+    assert view.ap_by_threshold().mean() == pytest.approx(run.metrics["metrics/mAP50-95"])
     assert view.best_cut.confidence == run.metrics["metrics/best_conf"]
     assert tp == (pairs[:, 0] == pairs[:, 1]).sum() == view.ranking.is_hit[confident].sum()
     assert tp + fp == (pairs[:, 0] >= 0).sum() == confident.sum()

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 import pytest
 
-from deployval import ConfusionMatrix, Model
+from deployval import ConfusionMatrix, Model, write_report
 from deployval.core.options import Options
+from deployval.report.analytics.views import main_view
 from deployval.report.plots import charts, draw_plots, drawing, fonts
 from tests.report.scenes import stored_run
 from tests.support.demo import MODEL
@@ -89,6 +90,27 @@ def test_each_task_gets_the_plots_that_suit_it(tmp_path, case, expected, blank_c
 
     assert charts_in(model.last_run.folder / "plots") == expected
     assert list(model.last_run.folder.glob("plots/*/*.jpg"))
+
+
+@pytest.mark.parametrize("case", instances.CASES[1:4], ids=str)
+def test_masks_keypoints_and_rotated_boxes_are_counted_as_they_were_scored(tmp_path, case):
+    data, model = case.build(tmp_path)[1], Model(case.damaged(tmp_path))
+    model.val(data, limit=10, verbose=False)
+    evidence, view = model.last_run.evidence, main_view(model.last_run)
+    hits = (evidence["hits"] & 1 == 1) & (evidence["scores"] >= 0.25)
+
+    assert view.image_counts[:, 0].sum() == hits.sum() > 0
+    main = model.last_run.metrics[model.last_run.task.main_key]
+    assert view.ap_by_threshold().mean() == pytest.approx(main)
+
+
+def test_a_model_that_finds_nothing_has_plots_and_a_report(shapes, blank_charts, no_warnings):
+    model = Model(MODEL)
+    model.val(shapes, limit=3, conf=0.999999, plots=True, plot_samples=1, verbose=False)
+    stored = json.loads((model.last_run.folder / "analytics.json").read_text())["box"]
+
+    assert stored["errors"]["missed"] == stored["total"]["fn"] > stored["total"]["tp"] == 0
+    assert "scores mAP50-95 0.0000" in write_report(model.last_run).read_text(encoding="utf-8")
 
 
 def test_one_failed_plot_warns_and_spares_the_others(tmp_path, monkeypatch, blank_charts):

@@ -162,6 +162,7 @@ def test_plots_are_drawn_later_without_the_model(tmp_path, capsys):
     assert (run.folder / "plots/pr_curve.png").is_file()
 
 
+@pytest.mark.full
 def test_a_report_needs_neither_matplotlib_nor_a_runtime(runs):
     code = (
         "import sys; sys.modules.update(matplotlib=None, onnxruntime=None, torch=None)\n"

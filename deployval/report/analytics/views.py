@@ -142,8 +142,12 @@ class ObjectView(View):
         return max(CONFIDENT, self.task.scoring.conf)
 
     @property
+    def overlap_name(self) -> str:
+        return _SHAPES[self.task.needs][1]
+
+    @property
     def rule(self) -> str:
-        return f"{_SHAPES[self.task.needs][1]} {self.threshold:g}"
+        return f"{self.overlap_name} {self.threshold:g}"
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -184,6 +188,10 @@ class ObjectView(View):
     def marks(self, place: int, names: Sequence[str], **style: bool) -> list[Mark]:
         size = self.evidence.images[place].size
         return match_marks(self.matches[place], names, size, **style)
+
+    def ap_by_threshold(self) -> Array:
+        table = self.task.weighted_ap(self.evidence)(np.ones(len(self.evidence)))
+        return np.nanmean(table, axis=1)
 
     def errors_by_kind(self) -> Array:
         return np.sum([matches.errors_by_kind() for matches in self.matches], axis=0)

@@ -20,6 +20,8 @@ from deployval.report.html.blocks import (
     Text,
     Verdict,
     counted,
+    milliseconds,
+    moment,
     number,
     short_key,
 )
@@ -128,16 +130,19 @@ def _table(entries: Sequence[_Entry]) -> Table:
         for key, name in (_COLUMNS | accuracy).items()
         if any(is_defined(entry.row.metrics.get(key, -1)) for entry in entries)
     }
-    rows = []
+    mixed, rows = len({entry.row.timed for entry in entries}) > 1, []
     for entry in entries:
         row = entry.row
         tone = "bad" if row.error else "open" if row.warnings else ""
-        engine = row.engine and f"{row.engine} on {row.device or 'any device'}"
-        texts = (entry.hardware, engine, row.precision, "failed" if row.error else row.timed)
-        figures = (row.batch, row.threads, *map(row.metrics.get, columns))
-        rows.append([Cell(row.model, tone=tone), *map(number, (*texts, *figures))])
-    texts = ("Model", "Hardware", "Engine", "Precision", "Timed")
-    return Table((*texts, "Batch", "Threads", *columns.values()), rows, len(texts))
+        engine = (row.engine, row.device, row.threads and counted(row.threads, "thread"))
+        texts = [entry.hardware, ", ".join(str(word) for word in engine if word), row.precision]
+        texts += ["failed" if row.error else row.timed] * mixed
+        figures = [
+            (milliseconds if k.endswith("_ms") else number)(row.metrics.get(k)) for k in columns
+        ]
+        rows.append([Cell(row.model, tone=tone), *map(number, (*texts, row.batch)), *figures])
+    titles = ("Model", "Hardware", "Engine", "Precision", *["Timed"] * mixed)
+    return Table((*titles, "Batch", *columns.values()), rows, len(titles))
 
 
 def _accuracy_plots(timed: Sequence[_Entry]) -> list[Plot]:
@@ -173,7 +178,7 @@ def _in_eights(entries: Sequence[_Entry]) -> list[Sequence[_Entry]]:
 
 def _facts(folder: Path, result: BenchResult) -> list[Facts]:
     host, rows = result.host, result.rows
-    lines = {
+    lines: dict[str, Sequence[str | None]] = {
         "System": [f"{host.os}, {host.machine}, {host.memory_gb:g} GB"],
         "CPU flags": [" ".join(host.cpu_flags)],
         "GPU": [row.gpu for row in rows],
@@ -182,11 +187,11 @@ def _facts(folder: Path, result: BenchResult) -> list[Facts]:
         "Data": [result.data],
         "Inputs": [f"{r.model}: {k} {list(v)}" for r in rows for k, v in r.input_shapes.items()],
         "Notes": [f"{row.model}: {note}" for row in rows for note in row.notes],
-        "Started": [result.created],
+        "Started": [moment(result.created)],
     }
     facts = {k: "\n".join(dict.fromkeys(filter(None, v))) for k, v in lines.items() if any(v)}
-    runs = {row.run: row.model for row in rows if row.run and is_run(folder / row.run)}
+    runs = {row.model: row.run for row in reversed(rows) if row.run and is_run(folder / row.run)}
     return [
         Facts(result.hardware(Row(model="")), facts, result.command),
-        *(run_facts(model, Run.open(folder / run).record) for run, model in runs.items()),
+        *(run_facts(model, Run.open(folder / run).record) for model, run in reversed(runs.items())),
     ]

@@ -81,6 +81,12 @@ def number(value: float | str | None, *, bar: bool = False) -> Cell:
     return Cell(figure(value), value, bar=value if bar and 0 <= value <= 1 else None)
 
 
+def milliseconds(value: float | None) -> Cell:
+    if value is None or value == UNDEFINED:
+        return number(None)
+    return Cell(f"{value:.2f}" if value >= 0.1 else f"{value:.3f}", value)
+
+
 def change(delta: float | None, loss: float | None) -> Cell:
     """`loss` is signed so that more is worse."""
     if delta is None:
@@ -89,6 +95,10 @@ def change(delta: float | None, loss: float | None) -> Cell:
     if not text.strip("+-0."):
         return Cell("0", delta, "muted")
     return Cell(text, delta, "" if not loss else "bad" if loss > 0 else "good")
+
+
+def moment(iso: str) -> str:
+    return iso.replace("T", " ").replace("+00:00", " UTC")
 
 
 def short_key(key: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from deployval.core.arrays import Array
 
 # The plotting area in the 400 x 270 drawing of templates/blocks.html.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 388, 10, 226
+_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 388, 10, 226
 
 Series = Mapping[str, tuple[Sequence[float] | Array, Sequence[float] | Array]]
 
@@ -38,14 +38,16 @@ def unit_axis(name: str) -> Axis:
     return Axis(name, np.linspace(0, 1, 6).tolist())
 
 
-def axis_around(name: str, values: Sequence[float], *, may_log: bool = False) -> Axis:
+def axis_around(
+    name: str, values: Sequence[float], *, may_log: bool = False, margin: float = 0.05
+) -> Axis:
     """With round ticks. It is logarithmic if it may be and the values span a wide range."""
     low, high = min(values), max(values)
     if may_log and low > 0 and high > 30 * low:
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         return Axis(f"{name}, log scale", [10.0**power for power in powers], log=True)
     span = (high - low) or abs(high) * 0.1 or 1
-    low, high = max(low - span / 20, 0) if low >= 0 else low - span / 20, high + span / 20
+    low, high = max(low - span * margin, 0 if low >= 0 else -math.inf), high + span * margin
     unit = 10.0 ** math.floor(math.log10((high - low) / 5))
     step = next(unit * size for size in (1, 2, 5, 10) if unit * size * 6 >= high - low)
     return Axis(name, [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)])
@@ -114,4 +116,4 @@ class Intervals:
 
 def intervals(name: str, ranges: Sequence[Range]) -> Intervals:
     ends = [value for one in ranges for value in (one.low, one.value, one.high, one.limit)]
-    return Intervals(axis_around(name, ends), ranges)
+    return Intervals(axis_around(name, [0, *ends], margin=0), ranges)

@@ -27,7 +27,7 @@ def disagreement_section(
     overall = f"{agreement.share:.1%} {agreement.meaning}."
     pictures, title = [], f"Where {name} differs most"
     for image in agreement.images[:PICTURES] if len(runs) == 2 else ():
-        if marks := _marks(*runs.values(), place=image.place):
+        if marks := _marks(list(runs.values()), image.place):
             note = f"{image.agreed:g} of {image.total:g} agree"
             panels = dict(zip(runs, marks, strict=True))
             pictures.append(picture(runs.values(), image.place, note, panels))
@@ -41,8 +41,8 @@ def disagreement_section(
     return Section(title, overall, [Table(("Image", "Share that agrees"), rows)])
 
 
-def _marks(reference: Run, candidate: Run, place: int) -> list[list[Mark]]:
-    runs, task = (reference, candidate), reference.task
+def _marks(runs: list[Run], place: int) -> list[list[Mark]]:
+    reference, task = runs[0], runs[0].task
     sides = [
         (run.evidence.row(place), run.record.scoring.names, color)
         for run, color in zip(runs, _COLORS, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from deployval.core.errors import RunError
@@ -107,9 +108,7 @@ def _tiles(difference: Difference) -> dict[str, str]:
         tiles = {f"{key}, reference": figure(difference.reference), key: figure(difference.value)}
         tiles["Change"] = change(difference.delta, None).text
     if agreement.share >= 0:
-        tiles["Agreement"] = percent(round(agreement.share, 3))
-    if difference.speedup:
-        tiles["Engine speed"] = f"{difference.speedup:.2f}×"
+        tiles["Agreement"] = percent(agreement.share)
     return tiles
 
 
@@ -198,7 +197,7 @@ def _changes_section(
         row += [*[number(first.instances)] * labeled, number(first.reference, bar=labeled)]
         for own in by_name:
             one = own.get(key)
-            row += [number(one and one.value, bar=labeled)]
+            row += [number(one.value if one else None, bar=labeled)]
             row += [change(one.delta, one.loss) if one else number(None)]
         rows.append(row)
     columns = [kind, *["Labels"] * labeled, reference]
@@ -206,6 +205,10 @@ def _changes_section(
     return Section(title, lead, [Table(columns, rows)]) if rows else None
 
 
-def _by_name(changes: Sequence[Change]) -> dict[tuple[str, float], Change]:
-    # Two classes may have one name, as ImageNet's cranes do.
-    return {(one.name, one.reference): one for one in changes}
+def _by_name(changes: Sequence[Change]) -> dict[tuple[str, float, int], Change]:
+    # Two classes may have one name, as ImageNet's cranes do, and even one value.
+    keyed: dict[tuple[str, float, int], Change] = {}
+    for one in changes:
+        keys = ((one.name, one.reference, repeat) for repeat in itertools.count())
+        keyed[next(key for key in keys if key not in keyed)] = one
+    return keyed

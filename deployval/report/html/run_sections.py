@@ -15,8 +15,19 @@ from deployval.report.analytics.curves import RECALLS
 from deployval.report.analytics.marks import name_of
 from deployval.report.analytics.matches import ERROR_KINDS
 from deployval.report.analytics.views import ObjectView, View
-from deployval.report.html.blocks import Cards, Cell, Facts, Section, Table, Text, change, number
-from deployval.report.html.charts import Bar, Bars, plot, unit_axis
+from deployval.report.html.blocks import (
+    Cards,
+    Cell,
+    Facts,
+    Section,
+    Table,
+    Text,
+    change,
+    milliseconds,
+    moment,
+    number,
+)
+from deployval.report.html.charts import Bar, Bars, axis_around, plot, unit_axis
 from deployval.runs.record import RunRecord
 
 STAGES = ("preprocess", "inference", "postprocess")
@@ -28,7 +39,7 @@ _MEANINGS = {
     "missed": "object not seen",
 }
 _NOT_REPEATED = {*OUTPUT_FOLDER_OPTIONS, "resume"}
-_MIX_UPS = 15
+_MIX_UPS = 10
 
 
 def curves_section(views: Mapping[str, View]) -> Section | None:
@@ -37,14 +48,23 @@ def curves_section(views: Mapping[str, View]) -> Section | None:
         return None
     precision = {k: (RECALLS, v.ranking.precision_by_recall().mean(0)) for k, v in objects.items()}
     pooled = {name: view.ranking.pooled().curves(201) for name, view in objects.items()}
+    f1 = {name: (curves.confidence, curves.f1[0]) for name, curves in pooled.items()}
+    first = next(iter(objects.values()))
     plots = [
-        plot("Precision, mean of classes", unit_axis("Recall"), unit_axis("Precision"), precision)
+        plot(
+            f"Precision at {first.rule}",
+            unit_axis("Recall"),
+            unit_axis("Mean of classes"),
+            precision,
+        ),
+        plot(f"F1 at {first.rule}", unit_axis("Confidence"), unit_axis("All classes pooled"), f1),
     ]
-    for name in ("F1", "Recall"):
-        series = {k: (c.confidence, getattr(c, name.lower())[0]) for k, c in pooled.items()}
-        axes = unit_axis("Confidence"), unit_axis(name)
-        plots.append(plot(f"{name}, all classes pooled", *axes, series))
-    return Section("Curves", f"At {next(iter(objects.values())).rule}.", [Cards(plots)])
+    # Quantization often costs only exactness, which the curves at one threshold cannot show.
+    if len(thresholds := first.task.thresholds) > 1:
+        ap = {name: (thresholds, view.ap_by_threshold()) for name, view in objects.items()}
+        x = axis_around(f"Least {first.overlap_name} of a match", thresholds.tolist(), margin=0)
+        plots.append(plot("AP as matching gets stricter", x, unit_axis("Mean of classes"), ap))
+    return Section("Curves", "", [Cards(plots)])
 
 
 def errors_section(views: Mapping[str, View]) -> Section | None:
@@ -95,8 +115,8 @@ def speed_section(records: Mapping[str, RunRecord]) -> Section | None:
     for name, timing in timings:
         setup, times = timing.setup, timing.per_image_ms()
         ran = (name, setup.hardware, f"{setup.engine} on {setup.device}", setup.precision)
-        figures = (setup.batch, setup.streams, timing.call_ms, times["speed/total_ms"])
-        rows.append([*map(Cell, ran), *map(number, figures)])
+        costs = map(milliseconds, (timing.call_ms, times["speed/total_ms"]))
+        rows.append([*map(Cell, ran), number(setup.batch), number(setup.streams), *costs])
         bars.append(stage_bar(name, times))
     columns = ("Model", "Hardware", "Engine", "Precision", "Batch", "Streams")
     lead = (
@@ -144,7 +164,7 @@ def run_facts(title: str, record: RunRecord) -> Facts:
             record.eval_backend,
         ),
         "Versions": _listed(*(f"{name} {version}" for name, version in record.versions.items())),
-        "Started": record.created.replace("T", " ").replace("+00:00", " UTC"),
+        "Started": moment(record.created),
         "Notes": "\n".join(record.notes),
     }
     recipe = model.recipe and yaml.safe_dump(

@@ -44,7 +44,9 @@ class CurveSet:
 def curve_chart(curves: CurveSet, names: Sequence[str]) -> Canvas:
     labels = np.array(drawable(names), object)[curves.classes].tolist()
     count = len(labels)
-    by_class = curves.by_class[:: -(-count // _MOST_LINES) or 1] if count > 1 else []
+    by_class = (
+        curves.by_class[:: -(-count // _MOST_LINES) or 1] if count > 1 else curves.by_class[:0]
+    )
     if count <= len(PALETTE):
         legend, colors, width = list(zip(labels, PALETTE, strict=False)), PALETTE[:count], 1.2
     else:

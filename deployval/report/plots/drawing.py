@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from deployval.core.options import Options
 from deployval.report.analytics.curves import RECALLS
 from deployval.report.analytics.marks import image_of
@@ -105,24 +103,36 @@ def _shares(task: Task, metrics: Mapping[str, float]) -> list[tuple[str, float]]
 def _curve_sets(view: ObjectView) -> dict[str, CurveSet]:
     table, cut = view.ranking.precision_by_recall(), view.best_cut
     curves, pooled = view.ranking.curves(500), view.ranking.pooled().curves(500)
-    mean_name = f"mean of classes, AP {table.mean():.3f}"
-    sets = {
-        "pr": CurveSet(
-            *("Precision against recall", f"At {view.rule}", "Recall", "Precision"),
-            *(RECALLS, table, curves.classes, table.mean(axis=0), mean_name),
-        )
-    }
-    for stem, field in (("f1", "f1"), ("p", "precision"), ("r", "recall")):
-        name, value = field.capitalize(), getattr(cut, field)
+    pr = CurveSet(
+        title="Precision against recall",
+        note=f"At {view.rule}",
+        x_name="Recall",
+        y_name="Precision",
+        x=RECALLS,
+        by_class=table,
+        classes=curves.classes,
+        overall=table.mean(axis=0),
+        overall_name=f"mean of classes, AP {table.mean():.3f}",
+    )
+
+    def against_confidence(field: str) -> CurveSet:
+        value = getattr(cut, field)
         best = f". Circled: {value:.3f} at the confidence of the best F1, {cut.confidence:.3f}"
-        note = f"At {view.rule}{best if cut.f1 else ''}"
-        sets[stem] = CurveSet(
-            *(f"{name} against confidence", note, "Confidence", name),
-            *(curves.confidence, getattr(curves, field), curves.classes),
-            *(getattr(pooled, field)[0], "all classes pooled"),
+        return CurveSet(
+            title=f"{field.capitalize()} against confidence",
+            note=pr.note + (best if cut.f1 else ""),
+            x_name="Confidence",
+            y_name=field.capitalize(),
+            x=curves.confidence,
+            by_class=getattr(curves, field),
+            classes=curves.classes,
+            overall=getattr(pooled, field)[0],
+            overall_name="all classes pooled",
             point=(cut.confidence, value) if cut.f1 else None,
         )
-    return sets
+
+    fields = {"f1": "f1", "p": "precision", "r": "recall"}
+    return {"pr": pr, **{stem: against_confidence(field) for stem, field in fields.items()}}
 
 
 def _draw_pictures(run: Run, view: View, options: Options, home: Path, plots: Path) -> None:
@@ -135,7 +145,8 @@ def _draw_pictures(run: Run, view: View, options: Options, home: Path, plots: Pa
             name = worst_name(rank, errors[place], images[place].name)
             wanted.append((place, plots / "worst" / name, True))
         count = len(images) if options.plot_samples < 0 else min(options.plot_samples, len(images))
-        for number, place in enumerate(np.arange(count) * len(images) // max(count, 1)):
+        for number in range(count):
+            place = number * len(images) // count
             wanted.append((place, plots / "samples" / f"val_sample_{number:02d}.jpg", False))
     for place, ref in enumerate(images) if options.visualize else ():
         folder = home / "visualize" / ("errors" if errors[place] else "correct")
