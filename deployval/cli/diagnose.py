@@ -19,4 +19,4 @@ def diagnose(
         include: An image that the sample must hold, by name. Repeat it for several.
     """
     diagnosis = deployval.diagnose(model, reference=reference, include=include, **options)
-    return Outcome(diagnosis, failed=bool(diagnosis.findings))
+    return Outcome(diagnosis.document, failed=bool(diagnosis.findings))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -37,6 +38,11 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # what else was seen, and what could not be checked
     inferences: int = 0
     folder: str = ""
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """What --json prints."""
+        return msgspec.json.decode(msgspec.json.encode(self))
 
 
 def write_diagnosis(diagnosis: Diagnosis, folder: Path) -> None:

@@ -21,6 +21,7 @@ from deployval.tasks.instance_agreement import CONFIDENT
 from deployval_engines.onnx_decoding import decoding_nodes
 
 _IMAGES = 8
+_ROUNDING_OPS = (*QUANTIZING_OPS, "Round", "Floor", "Cast")
 _COARSE_PROBABILITY = 0.02
 _COARSE_LOGIT = 1.0
 _COARSE_BOX = 0.05  # the step, as a mean share of the confident boxes' sides
@@ -28,7 +29,7 @@ _COARSE_BOX = 0.05  # the step, as a mean share of the confident boxes' sides
 
 def examine(case: Case) -> Iterator[Finding]:
     found = readings(case, case.sample.search[:_IMAGES])
-    fault = found and (_coarse_scores(found) or _coarse_boxes(case, found))
+    fault = found and (_coarse_scores(found, _rounds(case)) or _coarse_boxes(case, found))
     if not fault:
         return
     tensor, step, evidence = fault
@@ -52,13 +53,21 @@ def examine(case: Case) -> Iterator[Finding]:
     )
 
 
-def _coarse_scores(found: Sequence[Reading]) -> tuple[str, float, str] | None:
+def _rounds(case: Case) -> bool:
+    if case.graph is None:
+        return case.subject.trials.model.engine.info.precision not in ("fp32", "tf32")
+    return any(node.op_type in _ROUNDING_OPS for node in case.graph.nodes)
+
+
+def _coarse_scores(found: Sequence[Reading], rounds: bool) -> tuple[str, float, str] | None:
     for part, view in found[0].parts.items():
         scores = _joined([reading.parts[part] for reading in found])
         if not scores.size:
             continue
         tensor = next(r.output_holding(r.parts[part]) for r in found if r.parts[part].size)
         levels = np.unique(scores)
+        if not rounds and set(levels[:3].tolist()) <= {0, 1}:
+            continue  # an activation that saturates, as on pixels of the wrong scale
         step = _step(scores)
         # Scores that all round to one level show no step, but the rest of their tensor does.
         if step is None and len(levels) == 1 and view.size:
