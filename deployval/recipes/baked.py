@@ -6,7 +6,12 @@ import mmap
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import astuple
+
 from deployval.core.limits import Limits
+from deployval.recipes.functions import OwnDecode
+from deployval.recipes.head import Head
+from deployval.recipes.heads.final_boxes import BoxLists, FinalRows
 from deployval.recipes.subject import Subject
 from deployval_engines.onnx_graph import OnnxGraph
 
@@ -14,8 +19,10 @@ _NMS_OPS = ("NonMaxSuppression", "EfficientNMS", "BatchedNMS")
 _ADVICE = "That lowers the mAP of its final boxes; to avoid it, export with conf=0.001 or no NMS."
 
 
-def baked_threshold_notes(model: Subject) -> tuple[str, ...]:
-    threshold = baked_threshold(model)
+def baked_threshold_notes(model: Subject, head: Head) -> tuple[str, ...]:
+    threshold = _declared_threshold(model)
+    if threshold is None and _reads_final_boxes(head):
+        threshold = _graph_threshold(model)
     if threshold is not None:
         note = f"The model drops scores below {threshold:.3g} by itself. {_ADVICE}"
         return (note,) if threshold > 1.01 * Limits.conf else ()
@@ -25,15 +32,21 @@ def baked_threshold_notes(model: Subject) -> tuple[str, ...]:
     return ()
 
 
-def baked_threshold(model: Subject) -> float | None:
-    """None if there is none, or if it cannot be read."""
-    for key in ("nms_conf", "score_threshold"):
-        if isinstance(threshold := model.literal(key), (int, float)):
-            return threshold
+def _declared_threshold(model: Subject) -> float | None:
+    values = (model.literal(key) for key in ("nms_conf", "score_threshold"))
+    return next((value for value in values if isinstance(value, (int, float))), None)
+
+
+def _graph_threshold(model: Subject) -> float | None:
     file = model.onnx_file
     if file and (_declares_nms(model) or _mentions_nms(file)) and model.graph:
         return max((value for value in _thresholds(model.graph) if 0 <= value < 1), default=None)
     return None
+
+
+def _reads_final_boxes(head: Head) -> bool:
+    inner = (part for part in astuple(head) if isinstance(part, Head))
+    return isinstance(head, (FinalRows, BoxLists, OwnDecode)) or any(map(_reads_final_boxes, inner))
 
 
 def _declares_nms(model: Subject) -> bool:

@@ -39,6 +39,12 @@ class OutputTable:
         return not 0 < np.median(np.abs(self.rows[:, :2])) < 4
 
     @property
+    def are_offsets(self) -> bool:
+        """Whether the boxes are YOLOX's raw ones: small numbers, but not shares of the canvas."""
+        boxes = self.rows[:, :4]
+        return not self.in_pixels and bool(boxes.min() < -0.5 or boxes.max() > 2)
+
+    @property
     def is_final(self) -> bool:
         """A box, a score and a whole class id a row."""
         if self.channels_first or self.width != 6 or self.strides:

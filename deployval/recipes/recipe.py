@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from deployval.recipes.head import Head
 from deployval.recipes.pixels import Pixels
@@ -21,4 +21,5 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pixels: Pixels = Pixels()
     inputs: dict[str, SideInput] | None = None  # for inputs other than the image, by name
     head: Head
+    max_batch: Annotated[int, Meta(ge=1)] | None = None  # if a free batch axis has a hidden limit
     names: tuple[str, ...] | None = None  # by class id; an empty one is a slot that is not used

@@ -52,7 +52,9 @@ def choose_recipe(
             raise OptionError(f"crop_pct is given, but the recipe {recipe.name!r} does not crop.")
         recipe = replace(recipe, resize=replace(recipe.resize, crop_pct=crop_pct))
     recipe = replace(recipe, names=recipe.names or subject.names)
-    return Match(recipe, match.reason, match.assumptions + baked_threshold_notes(subject))
+    return Match(
+        recipe, match.reason, match.assumptions + baked_threshold_notes(subject, recipe.head)
+    )
 
 
 def resolve_recipe(given: Any) -> Recipe:
@@ -100,10 +102,12 @@ def _only(matches: list[Match], subject: Subject) -> Match:
 
 
 def _inherit(subject: Subject, reference: Recipe) -> Match:
-    """An export may have renamed its outputs or gained NMS, and still be fed as its source is."""
+    """An export may have renamed its outputs or gained NMS; or it may be another model."""
     if _can_read(reference, subject):
         return Match(reference, _INHERITED)
     own = _only(_ask(own_makers(), "from_signature", subject), subject)
+    if own.shows_family and own.recipe.name != reference.name:
+        return own
     recipe = replace(reference, head=own.recipe.head)
     return Match(recipe, f"{_INHERITED}, with the head of {own.recipe.name}, as {own.reason}")
 
@@ -121,6 +125,8 @@ def _can_read(recipe: Recipe, subject: Subject) -> bool:
     table = output_table(subject)
     if table and table.is_final:
         return count is None
+    if table and table.are_offsets != bool(getattr(head, "strides", table.are_offsets)):
+        return False
     return not (count and recipe.names) or abs(count - len(recipe.names)) <= 1
 
 

@@ -30,6 +30,7 @@ class Match:
     recipe: Recipe
     reason: str  # completes "chosen because ..."
     assumptions: tuple[str, ...] = ()  # what could not be read from the model; shown and stored
+    shows_family: bool = True  # False for outputs that any detector gives once NMS is added
 
 
 class Subject:

@@ -78,10 +78,13 @@ def assert_same_boxes(ours, boxes, scores, classes, pixels=0.01, score=1e-5):
     assert alike.any(axis=0).all() and alike.any(axis=1).all()
 
 
-def liven(network, example):
+def liven(network, side, channels=3, brightest=1):
     """Untrained weights give every anchor the same score. Fresh statistics spread the scores."""
     import torch
 
+    images = np.stack([picture(side, side, seed) for seed in range(4 if side > 64 else 16)])
+    images[::2, side * 2 // 3 :] = 114  # as padding is
+    example = torch.from_numpy(images[..., :channels]).permute(0, 3, 1, 2) * (brightest / 255)
     norms = [layer for layer in network.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
     network.eval()
     for layer in norms:

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
 def pydfine(torch, **settings):
     dfine = pytest.importorskip("dfine")
     maker = dfine.DFINE("n", num_classes=3, imgsz=256, backbone_pretrained=False, **settings)
-    liven(maker.model, torch.rand(2, 3, 256, 256))
+    liven(maker.model, 256)
     return maker
 
 

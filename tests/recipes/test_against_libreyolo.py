@@ -148,7 +148,7 @@ def test_every_family_is_fed_and_read_as_their_functions_do(libreyolo, family, s
     classes = 80 if family in [*SPARSE_QUERIES.split(), "detr", "rfdetr"] else 6
     side = {"ssd": 300, "yolonas": 640}.get(family, SIDE)
     backend = backend_of(family, size, classes, side)
-    if family in ("yolo1", "yolo2", "yolo3", "yolo4", "yolo7"):
+    if family in ("yolo1", "yolo2", "yolo3", "yolo4", "yolo7", "yolo9_p2"):
         # Their export path suppresses across classes for these, unlike the native models.
         backend._build_result = backend_of("yolo9", size, classes, side)._build_result
     metadata = {"model_family": family, "size": size, "nc": str(classes), "imgsz": str(side)}
@@ -164,7 +164,7 @@ def untrained(torch, libreyolo, maker, size, side=64):
     for name, bias in live.model.named_parameters():
         if name.endswith("bias") and bias.min() < -3:
             torch.nn.init.constant_(bias, -1)
-    liven(live.model, torch.rand(4, 3, side, side) * (255 if maker == "LibreYOLOX" else 1))
+    liven(live.model, side, brightest=255 if maker == "LibreYOLOX" else 1)
     return live
 
 

@@ -86,7 +86,7 @@ def tiny(transformers, name):
     resnet = transformers.ResNetConfig(
         embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_indices=[2, 3, 4]
     )
-    layers = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 40}
+    layers = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "num_queries": 40}
     layers |= {"backbone_config": resnet, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
     pyramid = {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32}
     settings = {
@@ -126,7 +126,7 @@ def test_a_live_model_takes_the_preprocessor_that_lies_where_it_came_from(torch)
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"decoder_layers": 2}, "left random"),
+        ({"decoder_layers": 3}, "left random"),
         ({"architectures": ["Own"], "auto_map": {"AutoModel": "own.Own"}}, "trust=True"),
         ({"architectures": ["pipeline"]}, "no architecture 'pipeline'"),
     ],

@@ -15,11 +15,11 @@ def untrained(torch, architecture, channels=3):
 
     model = ultralytics.YOLO(f"{architecture}.yaml")
     model.model = DetectionModel(f"{architecture}.yaml", ch=channels, nc=3, verbose=False)
-    model.model.task, model.model.args = "detect", {}
+    model.model.task, model.model.args = "detect", {"imgsz": 64}
     for name, bias in model.model.named_parameters():
         if "cv3" in name and name.endswith("2.bias"):
             torch.nn.init.constant_(bias, -2)
-    liven(model.model, torch.rand(4, channels, 64, 64))
+    liven(model.model, 64, channels)
     return model
 
 
@@ -101,7 +101,7 @@ def test_rtdetr_is_fed_and_read_as_their_validator_does(torch):
         "head: [[[0, 1, 2], 1, RTDETRDecoder, [nc, 32, 20, 4, 4, 1, 32]]]\n"
     )
     maker = ultralytics.RTDETR("rtdetr-tiny.yaml")
-    liven(maker.model, torch.rand(4, 3, 64, 64))
+    liven(maker.model, 64)
     validator = RTDETRValidator(args={"conf": 0.001, "imgsz": 64})
     with loaded(maker.export(format="onnx", imgsz=64, simplify=False)) as model:
         for image in PICTURES:

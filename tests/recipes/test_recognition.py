@@ -11,7 +11,7 @@ from deployval import Model
 from deployval.core.errors import RecipeError
 from deployval.recipes.makers.torchvision import TORCHVISION
 from deployval.recipes.makers.ultralytics import DETECT
-from deployval.recipes.recognition import choose_recipe
+from deployval.recipes.recognition import choose_recipe, resolve_recipe
 from tests.recipes.support import Canned, loaded, picture, predict
 from tests.support.demo import MAP, MODEL
 
@@ -59,7 +59,7 @@ SIZED = {"images": (1, 3, 64, 64), "orig_target_sizes": (1, 2)}
 BARE = [
     ("ultralytics", Canned({"output0": columns(centers(CELLS), 3)})),
     ("ultralytics", Canned({"y": columns(centers(50) / 64, 3)})),
-    ("ultralytics_transposed", Canned({"output0": rows(centers(CELLS), 80)})),
+    ("ultralytics_transposed", Canned({"output0": rows(centers(21), 80)}, {"x": (1, 3, 32, 32)})),
     ("ultralytics_final", Canned({"output0": rows(corners(300), 1, ids(300))})),
     ("ultralytics_rtdetr", Canned({"output0": rows(centers(300) / 64, 1, ids(300))})),
     ("yolo9", Canned({"output": columns(corners(CELLS), 3)})),
@@ -176,6 +176,18 @@ def test_a_bare_export_is_fed_as_its_reference_and_read_as_its_outputs_need(
     recipe = choose_recipe(engine, fallback=reference).recipe
     assert type(recipe.resize) is type(reference.resize)
     assert recipe.head == (head or choose_recipe(engine).recipe.head)
+
+
+@pytest.mark.parametrize("reference", ["ultralytics", "yolov5"])
+def test_a_bare_model_of_another_family_is_not_fed_as_the_reference_is(reference):
+    engine = Canned({"output": rows(logits(CELLS, 4), 4)})
+    assert choose_recipe(engine, fallback=resolve_recipe(reference)).recipe.name == "yolox"
+
+
+def test_nms_that_was_traced_for_one_image_is_not_given_a_larger_batch():
+    metadata = {**ULTRALYTICS, "batch": "2", "args": "{'nms': True, 'dynamic': True}"}
+    with loaded(Canned({}, {"images": (None, 3, None, None)}, metadata), batch=8) as model:
+        assert model.batch == 2
 
 
 @pytest.mark.parametrize("folder", [".", "onnx"])

@@ -48,4 +48,4 @@ def from_signature(model: Subject) -> list[Match]:
     if head is None or model.dry_run[str(head.count_output)].dtype.kind == "f":
         return []
     reason = "it gives a count, boxes, scores and classes"
-    return [Match(replace(EFFICIENT_NMS, head=head), reason, _ASSUMED)]
+    return [Match(replace(EFFICIENT_NMS, head=head), reason, _ASSUMED, shows_family=False)]

@@ -96,6 +96,8 @@ def from_metadata(model: Subject) -> list[Match]:
         head = _SOFTMAX
     elif head == _SIGMOID:
         head = replace(_SIGMOID, top_k=config.get("num_queries"))
+    if isinstance(resize, Letterbox) and "pixel_mask" not in model.input_names:
+        head = replace(head, relative_to="canvas")  # it cannot tell the padding from the image
     if _has_boxes_only(model) and model.output_names[:2] != ("logits", "pred_boxes"):
         head = replace(head, logits_output="logits", boxes_output="pred_boxes")
     pixels = pixels_of(settings, usual.pixels)

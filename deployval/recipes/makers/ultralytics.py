@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from deployval.core.arrays import Size
 from deployval.recipes.head import BoxHead
-from deployval.recipes.heads.dense_boxes import DenseBoxes, anchor_counts
+from deployval.recipes.heads.dense_boxes import DenseBoxes
 from deployval.recipes.heads.final_boxes import FinalRows
 from deployval.recipes.makers import efficient_nms
 from deployval.recipes.output_table import OutputTable, output_table
@@ -49,7 +49,7 @@ def box_head(model: Subject, extra: int = 0) -> BoxHead:
     """The head for this export's boxes, when each has `extra` further columns."""
     if is_rtdetr(model):
         return _rtdetr_head(model, extra)
-    return FinalRows(extra=extra) if is_final(model) else DenseBoxes(extra=extra)
+    return FinalRows(extra=extra) if is_final(model, extra) else DenseBoxes(extra=extra)
 
 
 def _rtdetr_head(model: Subject, extra: int) -> BoxHead:
@@ -66,7 +66,7 @@ def _is_final_table(model: Subject) -> bool:
     return table is not None and table.is_final
 
 
-def is_final(model: Subject) -> bool:
+def is_final(model: Subject, extra: int = 0) -> bool:
     """Whether the export has chosen its boxes, by NMS or with an NMS-free head."""
     arguments = model.literal("args", {})
     if model.literal("end2end") or arguments.get("nms"):
@@ -74,24 +74,24 @@ def is_final(model: Subject) -> bool:
     if "end2end" in model.info.metadata:
         return False
     # Older releases do not say. Raw outputs have an anchor a column; final ones a box a row.
+    extra = extra or int(task_of(model) == "obb")
     shape = _first_shape(model)
-    if len(shape) != 3 or shape[2] in anchor_counts(model.dry_size):
-        return False
-    return 6 <= shape[2] < shape[1] != 4 + len(model.names or ())
+    return shape[2:] == (6 + extra,) and shape[1] != 4 + len(model.names or ()) + extra
 
 
 def is_rtdetr(model: Subject) -> bool:
     metadata = model.info.metadata
-    return "rtdetr" in metadata.get("head", metadata.get("description", "")).lower().replace(
-        "-", ""
-    )
+    # Older releases name the model only in "Ultralytics rtdetr-l model trained on ...".
+    named = metadata.get("head") or metadata.get("description", "").partition(" model")[0]
+    return "rtdetr" in named.lower().replace("-", "")
 
 
-def _first_shape(model: Subject) -> tuple[int, ...]:
-    declared = model.info.outputs[0].shape if model.info.outputs else None
-    if declared and all(declared):
-        return tuple(side or 0 for side in declared)
-    return next(iter(model.output_shapes), ())
+def _first_shape(model: Subject) -> tuple[int | None, ...]:
+    """Of the first output that is a table."""
+    declared = [spec.shape for spec in model.info.outputs if spec.shape and all(spec.shape)]
+    known = declared and len(declared) == len(model.info.outputs)
+    shapes: list[tuple[int | None, ...]] = [*(declared if known else model.output_shapes)]
+    return next((shape for shape in shapes if len(shape) == 3), ())
 
 
 def base_recipe(model: Subject) -> Recipe:
@@ -100,6 +100,8 @@ def base_recipe(model: Subject) -> Recipe:
         DETECT,
         resize=replace(Stretch() if is_rtdetr(model) else DETECT.resize, size=size_of(model)),
         pixels=Pixels(order="gray" if model.literal("channels") == 1 else "rgb"),
+        # Its NMS is traced once for each image of the exported batch. Others would get no boxes.
+        max_batch=model.literal("batch", 1) if model.literal("args", {}).get("nms") else None,
     )
 
 
@@ -130,7 +132,7 @@ def from_signature(model: Subject) -> list[Match]:
         return []
     geometry = "stretched" if recipe is RTDETR else "padded on both sides"
     assumed = f"Ultralytics' preprocessing is assumed: RGB, 0-1, {geometry}."
-    return [Match(recipe, reason, (assumed,))]
+    return [Match(recipe, reason, (assumed,), shows_family=recipe is not FINAL)]
 
 
 def _is_raw_table(table: OutputTable) -> bool:
@@ -140,6 +142,4 @@ def _is_raw_table(table: OutputTable) -> bool:
         return True
     # Row by row it looks like YOLOX, whose output has that name, and whose COCO head is 85 wide.
     like_yolox = table.width == 5 + 80 or (table.name == "output" and table.width != 4 + 80)
-    boxes = table.rows[:, :4]
-    is_boxes = table.in_pixels or 0 <= boxes.min() <= boxes.max() <= 2
-    return bool(table.strides) and not like_yolox and is_boxes
+    return bool(table.strides) and not like_yolox and not table.are_offsets

@@ -30,10 +30,11 @@ def from_signature(model: Subject) -> list[Match]:
         return []
     if table.width < 6 or not table.are_scores(slice(4, None)):
         return []
-    if not table.in_pixels:
+    if table.are_offsets:
         recipe = replace(YOLOX, head=replace(_DECODED, strides=table.strides))
-        is_raw = table.rows[:, :4].min() < 0 or table.rows[:, :4].max() > 2
-        return [Match(recipe, "it gives raw offsets for each cell", _ASSUMED)] if is_raw else []
+        return [Match(recipe, "it gives raw offsets for each cell", _ASSUMED)]
+    if not table.in_pixels:
+        return []
     if table.may_be_corners or table.width == 4 + 80 or (table.rows[:, 4] == 1).all():
         return []
     return [Match(YOLOX_DECODED, "it gives a box and an objectness for each cell", _ASSUMED)]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -164,7 +164,8 @@ def _live_settings(module: Any) -> dict[str, Any]:
     elif origin:
         from huggingface_hub import try_to_load_from_cache
 
-        path = try_to_load_from_cache(origin, PREPROCESSOR)
+        with suppress(ValueError):  # a folder that is gone, and no hub name
+            path = try_to_load_from_cache(origin, PREPROCESSOR)
     preprocessor = read_settings(Path(path)) if isinstance(path, (str, Path)) else {}
     config = {**module.config.to_dict(), "architectures": [type(module).__name__]}
     return {CONFIG: config, PREPROCESSOR: preprocessor}

@@ -116,12 +116,11 @@ def _rebuild(source: Source, weights: dict[str, Any]) -> tuple[Any, Any]:
         raise EngineError(f"{source} is named as DEIM's, which pydfine cannot build. Export it.")
     learned = {key: value for key, value in weights.items() if key not in _SIZED_BUFFERS}
     for config in _candidates(weights, source):
-        with torch.device("meta"):
-            outline = _native().DFINE.from_config(config).state_dict()
-        shapes = {key: value.shape for key, value in outline.items() if key not in _SIZED_BUFFERS}
+        network = _native().DFINE.from_config(config)
+        blank = network.state_dict()
+        shapes = {key: value.shape for key, value in blank.items() if key not in _SIZED_BUFFERS}
         if shapes == {key: value.shape for key, value in learned.items()}:
-            network = _native().DFINE.from_config(config)
-            network.load_state_dict({**network.state_dict(), **learned})
+            network.load_state_dict({**blank, **learned})
             return config, network
     raise EngineError(
         f"{source} looks like D-FINE's weights, but fits none of pydfine's sizes. Build the model "
@@ -135,12 +134,16 @@ def _candidates(weights: dict[str, Any], source: Source) -> Iterator[Any]:
     task = "segment" if any(key.startswith("decoder.mask_head.") for key in weights) else "detect"
     if scores is None:
         task, scores = "sem_seg", weights.get("decoder.classifier.weight", [0])
+    common = {"task": task, "num_classes": len(scores), "backbone_pretrained": False}
+    first = next((v for k, v in weights.items() if k.startswith("encoder.input_proj.0.")), None)
     for size in settings.SIZES:
-        common = {"task": task, "num_classes": len(scores), "backbone_pretrained": False}
+        preset = settings.DFINEConfig.preset(size)
+        # Building a size takes a second, so most are ruled out by their first projection.
+        if first is None or first.shape[:2] != (preset.hidden_dim, preset.in_channels[0]):
+            continue
         side = source.image_size[0] if source.image_size else _USUAL_SIDE
         if not source.image_size and "decoder.anchors" in weights:
             # There is an anchor for each cell of each level.
-            strides = settings.DFINEConfig.preset(size).feat_strides
-            area = weights["decoder.anchors"].shape[1] / sum(stride**-2 for stride in strides)
+            area = weights["decoder.anchors"].shape[1] / sum(s**-2 for s in preset.feat_strides)
             side = max(round(math.sqrt(area) / 32), 1) * 32
         yield settings.DFINEConfig.preset(size, imgsz=side, **common)
