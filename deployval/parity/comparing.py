@@ -56,6 +56,9 @@ def pair_notes(pair: Pair) -> list[str]:
         notes.append("The models name their classes differently, and are compared by class id.")
     if ours.timings and theirs.timings and not pair.timed_alike:
         notes.append("The runs were timed on different hardware, so speed is not compared.")
+    cores = {s.threads * s.streams for s in (ours.setup, theirs.setup) if s and s.threads}
+    if pair.timed_alike and len(cores) > 1:
+        notes.append("The runs used unequal numbers of threads, which the speed-up includes.")
     if theirs.skipped:
         notes.append(f"{len(theirs.skipped)} bad files were left out; run.json lists them.")
     return notes

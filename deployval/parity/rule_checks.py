@@ -92,7 +92,7 @@ def known_key(written: str, figures: Mapping[str, float], run: Run) -> str:
             f"{found[0]} is not what its name says, but a copy of {info.alias_of or 'AR100'}. "
             f"Write the rule on one of: {instead}."
         )
-    return info.alias_of if info.alias_of in figures else found[0]
+    return info.alias_of if info.alias_of and info.alias_of in figures else found[0]
 
 
 def _hint(written: str, figures: Mapping[str, float], run: Run) -> str:

@@ -222,6 +222,16 @@ def test_the_engine_is_for_candidates_and_a_model_keeps_its_own(shapes):
     assert own.last_run.record.dataset.images == 5
 
 
+def test_a_reference_that_cannot_use_the_device_says_so_but_a_candidate_may_not(shapes):
+    options = dict(data=shapes, limit=2, device="cuda:63")
+
+    candidate = only(MODEL, Model(MODEL, device="cpu"), **options)
+
+    assert "The reference did not run on cuda:63" in candidate.notes[0]
+    with pytest.raises(DeployvalError, match="(?i)cuda"):
+        only(MODEL, MODEL, **options)
+
+
 def test_a_candidate_that_cannot_be_opened_costs_no_run(shapes, tmp_path):
     with pytest.raises(DeployvalError, match="missing.onnx does not exist"):
         compare(MODEL, "missing.onnx", data=shapes)
