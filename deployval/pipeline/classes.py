@@ -48,7 +48,7 @@ class ClassMapping:
 def map_classes(
     model: Side, data: Side, labeled: Collection[int], options: Options
 ) -> ClassMapping:
-    chosen = options.classes and tuple(sorted({_find(c, data) for c in options.classes}))
+    chosen = tuple(sorted({_find(c, data) for c in options.classes or ()}))
     truth = np.arange(len(data.names), dtype=np.int32)
     if chosen:
         truth[~np.isin(truth, chosen)] = -1

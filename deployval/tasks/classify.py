@@ -55,7 +55,7 @@ class Classify(Task):
         scores = np.zeros((1, TOP))
         classes[0, : len(best)], outputs[0, : len(best)] = prediction.classes[best], best
         scores[0, : len(best)] = prediction.scores[best]
-        row = {"top_classes": classes, "top_scores": scores, "top_outputs": outputs}
+        row: Row = {"top_classes": classes, "top_scores": scores, "top_outputs": outputs}
         return row if truth is None else {**row, "label": np.array([truth.label], np.int32)}
 
     def reduce(self, evidence: Evidence) -> Scores:
@@ -133,7 +133,7 @@ class Classify(Task):
         places, ranks = np.nonzero(evidence["top_outputs"] >= 0)
         classes = results.lazy_list(evidence["top_classes"][places, ranks])
         columns = {
-            "image_id": (evidence.images[place].id for place in places),
+            "image_id": (evidence.images[place].id for place in places.tolist()),
             "category_id": (categories[index] if index >= 0 else None for index in classes),
             "score": results.lazy_list(evidence["top_scores"][places, ranks]),
         }

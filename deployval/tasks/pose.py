@@ -54,10 +54,13 @@ class Pose(InstanceTask):
     def cap(self) -> int:
         return 20
 
-    def sigmas(self, count: int) -> Array:
+    def sigmas(self, count: int, unknown: float | None = None) -> Array:
+        """`unknown` serves where neither the user nor COCO gives any; by default it is 1/count."""
         stated = self.scoring.options.get("oks_sigmas") or self.scoring.traits.get("kpt_oks_sigmas")
         if not stated:
-            return COCO_SIGMAS if count == len(COCO_SIGMAS) else np.full(count, 1 / count)
+            return (
+                COCO_SIGMAS if count == len(COCO_SIGMAS) else np.full(count, unknown or 1 / count)
+            )
         if len(stated) != count:
             raise OptionError(
                 f"oks_sigmas holds {len(stated)} values, but there are {count} keypoints. "
@@ -86,6 +89,7 @@ class Pose(InstanceTask):
         offsets = ours[..., :2] - theirs[..., :2]
         xywh = corners_to_xywh(others.boxes)
         if isinstance(others, InstanceTruth):
+            sigmas = self.sigmas(theirs.shape[1])
             areas, counted = others.areas, theirs[None, :, :, 2] > 0
             # An object without keypoints is missed by how far they fall outside its tripled box.
             bare = ~counted[0].any(axis=1)
@@ -93,14 +97,17 @@ class Pose(InstanceTask):
             points = ours[..., :2]
             offsets[:, bare] = points - np.clip(points, corner - sides, corner + 2 * sides)
         else:
+            # With few keypoints, 1/count would let two models agree on almost anything.
+            sigmas = self.sigmas(theirs.shape[1], unknown=COCO_SIGMAS.mean())
             areas, counted = xywh[:, 2] * xywh[:, 3], np.maximum(ours, theirs)[..., 2] >= _SEEN
         counted = counted | ~counted.any(axis=2, keepdims=True)
-        errors = (offsets**2).sum(axis=3) / (2 * self.sigmas(theirs.shape[1])) ** 2
+        errors = (offsets**2).sum(axis=3) / (2 * sigmas) ** 2
         similarity = np.exp(-errors / (areas[:, None] + np.spacing(1)) / 2)
         return (similarity * counted).sum(axis=2) / counted.sum(axis=2)
 
     def reduce(self, evidence: Evidence) -> Scores:
-        tables, metrics = self._tables(evidence), {}
+        tables = self._tables(evidence)
+        metrics: dict[str, float] = {}
         for name, mean in (("mAP", tables.mean_ap), ("AR", tables.mean_ar)):
             metrics |= {
                 f"{_KEY}{name}50-95": mean(self.cap),

@@ -13,6 +13,7 @@ from deployval.core.limits import Limits
 from deployval.core.opencv import cv2
 from deployval.recipes.serialization import recipe_from_data, recipe_to_data
 from deployval.tasks.instance_columns import found_in
+from deployval.tasks.task import Scoring
 from tests.objects.problems import POSE_KEYS, pycocotools_stats
 from tests.support.coco_oracle import STAT_KEYS
 from tests.support.demo import accuracy
@@ -97,6 +98,13 @@ def test_agreement_and_safeguards_see_what_the_task_scores(run_of, task):
         assert other.figures["box_drift"] > 0.2
     else:
         assert other.share < 0.7 and lost.candidate < 0.7 * lost.reference
+
+
+def test_moved_keypoints_disagree_even_without_labels_or_sigmas(run_of):
+    sound, damaged = run_of("pose"), run_of("pose", damaged=True)
+    task = type(sound.task)(Scoring(task="pose"))
+
+    assert task.agreement(sound.evidence, damaged.evidence).share < 0.1
 
 
 @every_task

@@ -124,6 +124,7 @@ def _classes_of(backend: str) -> tuple[Any, Any]:
 def _from_arrays(
     coco: Any, images: list[Any], categories: list[Any], truths: Objects, found: Objects
 ) -> tuple[Any, Any]:
+    assert found.scores is not None
     ids = (truths.images + 1, truths.classes + 1)
     labeled = coco.from_arrays(
         images, categories, *ids, truths.xywh, area=truths.areas, iscrowd=truths.crowd
