@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from deployval.benchmark.request import command_for, make_cases
 from deployval.benchmark.result import BenchResult, Row
-from deployval.benchmark.suite import RUNS_FOLDER, rows_of
+from deployval.benchmark.suite import RUNS_FOLDER, drop_other_runs, rows_of
 from deployval.core.errors import RunError
 from deployval.model import as_model
 from deployval.report.bench import print_bench
@@ -51,7 +51,8 @@ def bench(
         host=this_host(),
     )
     with locked(folder), progress_for(first.verbose)("Timing", len(cases)) as advance:
-        make_room(folder, (*BENCH_FILES, RUNS_FOLDER), first.exist_ok)
+        if not first.exist_ok:  # otherwise earlier results stay until there are new ones
+            make_room(folder, (*BENCH_FILES, RUNS_FOLDER), exist_ok=False)
         for row in rows_of(cases, folder):
             result = replace(result, rows=(*result.rows, row))
             if not all(row.error for row in result.rows):
@@ -61,6 +62,7 @@ def bench(
         if not (first.save_dir or any(folder.iterdir())):
             folder.rmdir()
         raise RunError(_causes(result.rows))
+    drop_other_runs(folder, result.rows)
     if first.verbose:
         print_bench(result)
     return result

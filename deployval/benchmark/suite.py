@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from deployval.benchmark.case import Case
 from deployval.benchmark.result import Row
 from deployval.benchmark.rows import row_of
+from deployval.runs.run import is_run
 
 RUNS_FOLDER = "accuracy"
 
@@ -31,3 +33,11 @@ def rows_of(cases: Sequence[Case], folder: Path) -> Iterator[Row]:
             metrics = {**earlier.metrics, **row.metrics}
             row = replace(row, metrics=metrics, run=earlier.run, notes=notes)
         yield row
+
+
+def drop_other_runs(folder: Path, rows: Sequence[Row]) -> None:
+    """Those of a benchmark that this one replaced."""
+    used = {folder / row.run for row in rows if row.run}
+    for path in (folder / RUNS_FOLDER).glob("*"):
+        if path.name.isdecimal() and is_run(path) and path not in used:
+            shutil.rmtree(path)

@@ -15,10 +15,11 @@ from deployval.benchmark.loop import Now
 from deployval.benchmark.made_up import made_up_feed
 from deployval.core.arrays import Array, Image
 from deployval.core.errors import OptionError, OutputError, RecipeError
+from deployval.pipeline.classes import Side
 from deployval.pipeline.clock import Clock
 from deployval.pipeline.first_stage import first_stage
 from deployval.pipeline.loading import LoadedModel, load_model
-from deployval.pipeline.plan import Plan, open_data
+from deployval.pipeline.plan import Plan, make_plan, open_data
 from deployval.pipeline.samples import plan_sample, sample_images
 from deployval.recipes.feed import Feeder
 from deployval_engines.errors import EngineError
@@ -125,6 +126,9 @@ def _noise(engine: Waited, case: Case) -> tuple[Arrays, int]:
 
 def _pipeline(model: LoadedModel, case: Case) -> Workload:
     dataset = open_data(model.recipe.task, case.options, allow_unlabeled=True)
+    if case.run_folder and dataset.labels:  # a validation that cannot run fails before a soak
+        classes = Side(case.name, model.recipe.names or (), model.class_count)
+        make_plan(model.recipe.task, dataset, classes, case.options)
     most = min(case.options.limit or MOST_IMAGES, MOST_IMAGES)
     plan = plan_sample(model, dataset, case.options, most)
     images, batch, predictor = _held_images(plan), model.batch, plan.predictor(model)

@@ -61,7 +61,7 @@ def _own_outer_tensors(graph: Any, kept: set[str]) -> set[str]:
     from onnx import helper
 
     outer = {*producers(graph), *(value.name for value in (*graph.input, *graph.initializer))}
-    added = set()
+    added: set[str] = set()
     for node in [n for n in graph.node if n.name in kept and any(a.g.node for a in n.attribute)]:
         copies = {name: f"{name}_in_{node.name}" for name in tensors_read(node) if name in outer}
         rename_in_subgraphs(node, copies)

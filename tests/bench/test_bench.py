@@ -175,14 +175,17 @@ def test_the_stored_command_repeats_the_call(quick, capsys):
     assert command_for([("a.onnx", {})], {"recipe": {"task": "detect"}}) is None
 
 
-def test_results_are_not_overwritten_unasked(quick):
-    bench(MODEL, save_dir="out")
+def test_results_are_replaced_only_when_asked_and_only_by_new_ones(quick, shapes):
+    bench(MODEL, data=shapes, limit=2, save_dir="out")
+    with pytest.raises(RunError, match="does not exist"):
+        bench("absent.onnx", save_dir="out", exist_ok=True)
     with pytest.raises(RunError, match="exist_ok"):
         bench(MODEL, save_dir="out", batch=2)
     assert read_bench("out").rows[0].batch == 1
 
     bench(MODEL, save_dir="out", batch=2, exist_ok=True)
     assert read_bench("out/bench.json").rows[0].batch == 2
+    assert list(Path("out/accuracy").iterdir()) == []
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows allows no such file name")
