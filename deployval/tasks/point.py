@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from deployval.tasks.instance_agreement import CONFIDENT
 from deployval.tasks.instance_columns import to_columns
 from deployval.tasks.instances import InstanceTask
 from deployval.tasks.maps import ratio
-from deployval.tasks.task import UNDEFINED, ClassScore, KeyInfo, Scores
+from deployval.tasks.task import UNDEFINED, ClassScore, KeyInfo, Safeguard, Scores, Scoring
 from deployval_engines.packages import require
 
 DEFAULT_THRESHOLDS = tuple(step / 100 for step in range(1, 11))
@@ -35,12 +36,12 @@ def distances(ours: Array, theirs: Array) -> Array:
 
 def assign(table: Array, scores: Array, radii: Sequence[float]) -> Iterator[tuple[Array, Array]]:
     """For each rising radius, as many pairs within it as can be: by score, and then by nearness."""
-    optimize = require("scipy.optimize", purpose="The task point", install="'deployval[tasks]'")
+    optimize = _scipy_optimize()
     rewards, possible = scores[:, None] * _SCORE_WEIGHT, 0
     rows = columns = np.zeros(0, np.intp)
     for radius in radii:
         near = table <= radius
-        if (count := np.count_nonzero(near)) > possible:  # otherwise nothing has changed
+        if (count := int(np.count_nonzero(near))) > possible:  # otherwise nothing has changed
             rows, columns = optimize.linear_sum_assignment(
                 np.where(near, table, _TOO_FAR) - rewards
             )
@@ -79,19 +80,19 @@ class Curve:
 
 
 class Point(InstanceTask):
-    """Evidence: the found and labeled objects; `matched`, points x thresholds; and `distances`,
-    `hits` and `truth_found` at the smallest threshold."""
+    """Evidence: the found and labeled objects; `matched`, points x thresholds; and `distances` and
+    `truth_found` at the smallest threshold. It has no `hits`, which would be read as overlaps."""
 
     options = ("dist_thresholds",)
     has_gallery = True
 
-    @cached_property
-    def radii(self) -> list[float]:
-        return sorted(self.scoring.options.get("dist_thresholds", DEFAULT_THRESHOLDS))
+    def __init__(self, scoring: Scoring, backend: str = "hotcoco") -> None:
+        super().__init__(scoring, backend)
+        self.radii = sorted(scoring.options.get("dist_thresholds", DEFAULT_THRESHOLDS))
+        self.main_key = f"metrics/mAP@[{_spelled(self.radii[0])}:{_spelled(self.radii[-1])}]"
 
-    @cached_property
-    def main_key(self) -> str:  # type: ignore[override]
-        return f"metrics/mAP@[{_spelled(self.radii[0])}:{_spelled(self.radii[-1])}]"
+    def prepare(self) -> None:
+        _scipy_optimize()
 
     def measure(self, prediction: Instances, truth: InstanceTruth | None, size: Size) -> Row:
         found = Instances(prediction.boxes, prediction.scores, prediction.classes)
@@ -108,16 +109,12 @@ class Point(InstanceTask):
                 matched[ours[rows], level] = True
                 if level == 0:
                     gaps[ours[rows]], truth_found[theirs[columns]] = table[rows, columns], True
-        hits = matched[:, 0].astype(np.uint8)
         return {
             **to_columns(found),
             **to_columns(truth, "truth_"),
             "matched": matched,
             "distances": gaps,
             "truth_found": truth_found,
-            "hits": hits,
-            "ignored": np.zeros_like(hits),
-            "truth_ignored": truth.crowd,
         }
 
     def reduce(self, evidence: Evidence) -> Scores:
@@ -169,6 +166,9 @@ class Point(InstanceTask):
         apart = distances(centers(found, size), centers(others, size))
         return np.maximum(1 - apart / (2 * self.radii[-1]), 0)
 
+    def safeguards(self, reference: Evidence, candidate: Evidence) -> list[Safeguard]:
+        return super().safeguards(_with_hits(reference), _with_hits(candidate))
+
     def badness(self, row: Row) -> float:
         false = (row["scores"] >= CONFIDENT) & ~row["matched"][:, 0]
         return float(false.sum() + (~row["truth_found"]).sum())
@@ -187,6 +187,17 @@ class Point(InstanceTask):
     def _curves(self, evidence: Evidence) -> dict[int, Curve]:
         labels = np.unique(evidence["truth_classes"]).tolist()
         return {label: Curve(evidence, label) for label in labels}
+
+
+def _scipy_optimize() -> Any:
+    return require("scipy.optimize", purpose="The task point", install="'deployval[tasks]'")
+
+
+def _with_hits(evidence: Evidence) -> Evidence:
+    """With the matches at the smallest threshold in the columns that detection has for them."""
+    hits = evidence["matched"][:, 0].astype(np.uint8)
+    added = {"hits": hits, "ignored": np.zeros_like(hits), "truth_ignored": evidence["truth_crowd"]}
+    return replace(evidence, columns={**evidence.columns, **added})
 
 
 def _class_mean(areas: list[Array | None]) -> Array:

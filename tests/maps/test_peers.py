@@ -176,6 +176,8 @@ def test_libreyolos_export_runs_with_no_options_and_scores_as_there(case, side, 
     model = dense_exports.libreyolo_export(case.name, tmp_path, case.names, side)
     data = case.data(tmp_path, count=3, size=(side, side))
     ours = validated(model, data, tmp_path / "ours")
+    live = dense_exports.libreyolo_model(case.name, case.names)
+    assert validated(live, data, tmp_path / "live", imgsz=side) == pytest.approx(ours, abs=2e-3)
     theirs = libreyolo_val(case, model, data, tmp_path / "peer", side)[0]
     if ours.get("metrics/MLE") == -1:
         assert theirs.pop("metrics/MLE") == 0 > ours.pop("metrics/MLE")

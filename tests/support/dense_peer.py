@@ -35,8 +35,11 @@ def libreyolo_val(case, model, data, folder, side, **options):
     options = {"data": str(data), "save_dir": str(folder), "verbose": False, **options}
     if case.name in FAMILIES:
         peer = libreyolo.LibreYOLO(str(model))
-        # Its exported models cannot read point labels, so they borrow the PyTorch model's way.
-        peer._parse_gt_points = partial(libreyolo.LibreFOMO._parse_gt_points, peer)
+        if case.name == "point":
+            # It cannot validate this export, which so borrows the PyTorch model's ways.
+            fomo = libreyolo.LibreFOMO
+            peer._parse_gt_points = partial(fomo._parse_gt_points, peer)
+            peer._get_val_preprocessor = lambda img_size: fomo.val_preprocessor_class((side, side))
         peer._run_inference = inference = Stopwatch(peer._run_inference)
         validation = Stopwatch(lambda: peer.val(workers=0, **options))
     else:

@@ -1,6 +1,6 @@
 """Time everything but inference beside LibreYOLO, for semantic, panoptic, depth, normal and point.
 
-    python tools/benchmarks/map_tasks.py [IMAGES]
+    python tools/benchmarks/map_tasks.py [IMAGES] [--cpu-time]
 
 Both tools validate the same one-layer ONNX model on the same generated 640x480 images, serially
 and on one thread. Each time spans a whole call: listing and decoding files, resizing, scoring and
@@ -11,7 +11,9 @@ import json
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,23 +52,37 @@ WORKLOADS = [
 ]
 
 
-def our_seconds(model, data, folder):
-    engine = open_engine(model, None, EngineSettings(threads=1, streams=1))
-    engine.infer = inference = Stopwatch(engine.infer)
-    options = {"workers": 0, "save_dir": folder, "exist_ok": True, "verbose": False}
-    validation = Stopwatch(lambda: Model(engine).val(data, **options))
-    validation()
-    engine.close()
-    return validation.seconds - inference.seconds
+def our_seconds(model, data, folder, **options):
+    """A `recognizer` among the options is a further model, whose inference is left out too."""
+    watches = []
+    with ExitStack() as stack:
+
+        def watched(path):
+            engine = open_engine(path, None, EngineSettings(threads=1, streams=1))
+            stack.callback(engine.close)
+            engine.infer = Stopwatch(engine.infer)
+            watches.append(engine.infer)
+            return engine
+
+        if "recognizer" in options:
+            options["recognizer"] = watched(options["recognizer"])
+        options |= {"workers": 0, "save_dir": folder, "exist_ok": True, "verbose": False}
+        validation = Stopwatch(partial(Model(watched(model)).val, data, **options))
+        validation()
+    return validation.seconds - sum(watch.seconds for watch in watches)
 
 
-def measure(images=200):
-    """For each task: the seconds of deployval and of LibreYOLO, and how many times faster."""
+def use_one_thread():
     import cv2
     import torch
 
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
+
+
+def measure(images=200):
+    """For each task: the seconds of deployval and of LibreYOLO, and how many times faster."""
+    use_one_thread()
     results = {}
     for case, side in WORKLOADS:
         with tempfile.TemporaryDirectory() as temporary:
@@ -80,8 +96,12 @@ def measure(images=200):
     return results
 
 
-if __name__ == "__main__":
+def main(measure):
     if "--cpu-time" in sys.argv:  # for a machine that is busy with other work
         sys.argv.remove("--cpu-time")
         Stopwatch.clock = staticmethod(time.thread_time)
     print(json.dumps(measure(*map(int, sys.argv[1:])), indent=2))
+
+
+if __name__ == "__main__":
+    main(measure)

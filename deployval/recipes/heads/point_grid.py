@@ -53,7 +53,8 @@ def peaks(scores: Array, wanted: Array, radius: int, most: int) -> tuple[Array, 
     """Rows and columns by falling score, without those within `radius` of a better one."""
     cells = np.flatnonzero(wanted)
     cells = cells[np.argsort(-scores.ravel()[cells], kind="stable")]
-    taken, kept = np.zeros(scores.shape, bool), []
+    kept: list[int] = []
+    taken = np.zeros(scores.shape, bool)
     is_taken = taken.reshape(-1).data
     for cell in cells.tolist():
         if len(kept) == most:

@@ -64,7 +64,7 @@ class MaskQueries(Head, frozen=True, kw_only=True, tag="mask_queries"):
             masks.append(resized >= 0)
             return sigmoid(resized) * scores[query]
 
-        winners = first_largest(map(claim, kept), len(kept))
+        winners = first_largest(map(claim, kept.tolist()), len(kept))
         regions = np.zeros(placement.image, np.min_scalar_type(len(kept)))
         segments = [-1]
         for place, (label, mask) in enumerate(zip(classes[kept].tolist(), masks, strict=True)):
