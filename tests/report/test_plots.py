@@ -94,7 +94,8 @@ def test_each_task_gets_the_plots_that_suit_it(tmp_path, case, expected, blank_c
 
 @pytest.mark.parametrize("case", instances.CASES[1:4], ids=str)
 def test_masks_keypoints_and_rotated_boxes_are_counted_as_they_were_scored(tmp_path, case):
-    data, model = case.build(tmp_path)[1], Model(case.damaged(tmp_path))
+    path, data = case.build(tmp_path)
+    model = Model(path)
     model.val(data, limit=10, verbose=False)
     evidence, view = model.last_run.evidence, main_view(model.last_run)
     hits = (evidence["hits"] & 1 == 1) & (evidence["scores"] >= 0.25)

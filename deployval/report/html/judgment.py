@@ -175,9 +175,8 @@ def _difference_sections(
     for name, difference in differences.items():
         pair = {key: runs[key] for key in (reference, name) if key in runs}
         sections.append(disagreement_section(name, difference.agreement, pair))
-    sections += [
-        worst_section(runs[k], None, f"Worst images of {k}") for k in runs if k not in views
-    ]
+        if name in runs and name not in views:
+            sections.append(worst_section(runs[name], None, f"Worst images of {name}"))
     return [
         *sections,
         run_sections.speed_section(records),

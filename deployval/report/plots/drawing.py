@@ -44,6 +44,12 @@ def draw_plots(run: Run, options: Options, folder: Path | None = None) -> None:
             _draw_charts(run, views, plots)
     if views:
         _draw_pictures(run, views[-1], options, home, plots)
+    elif options.visualize:
+        warnings.warn(
+            f"visualize does not apply to the task {run.record.scoring.task}. "
+            "Validate with plot_samples=-1 to have every image drawn in plots/worst.",
+            stacklevel=2,
+        )
 
 
 @contextmanager
