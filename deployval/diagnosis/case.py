@@ -50,6 +50,7 @@ class Case:
     changes: Changes = field(default_factory=dict)  # confirmed so far
     notes: list[str] = field(default_factory=list)
     causes: set[str] = field(default_factory=set)  # of the earlier probes' findings
+    likeliest: str | None = None  # a cause that outranks those of earlier probes
     suspects: tuple[int, ...] = ()  # images on which something went wrong
     unreadable: bool = False  # the outputs are past judging, so most probes are skipped
 

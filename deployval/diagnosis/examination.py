@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import structs
 
-from deployval.core.errors import DatasetError, DeployvalError, RecipeError
+from deployval.core.errors import DatasetError, DeployvalError, OptionError, RecipeError
 from deployval.core.opencv import single_threaded
 from deployval.core.options import Options
 from deployval.diagnosis.case import Case
@@ -102,13 +102,13 @@ def _run_probes(case: Case, counter: _Counter, progress: Progress) -> list[Findi
     examining = [probe for probe in suggesting if probe.stage != Stage.SEARCH]
     findings: list[Finding] = []
     for probe in sorted([*examining, searching], key=lambda probe: probe.stage):
-        needless = findings and probe.stage in (Stage.DRIFT, Stage.LAST_RESORT)
+        needless = findings and probe.stage == Stage.LAST_RESORT
         if probe.stage == Stage.RISKS or not (case.unreadable or needless):
             with progress(f"Checking {probe.title}", None) as counter.advance:
                 findings += probe.examine(case)
             case.causes = {finding.cause for finding in findings}
     counter.advance = lambda count: None
-    return findings
+    return sorted(findings, key=lambda finding: finding.cause != case.likeliest)
 
 
 def _load(
@@ -120,6 +120,8 @@ def _load(
         with suppress(RecipeError):
             theirs = stack.enter_context(load_model(*reference))
     ours = stack.enter_context(load_model(*model, theirs.recipe if theirs else None))
+    if ours.recipe.task == "ocr":
+        raise OptionError("diagnose probes one model, and OCR takes two. Use compare on the pair.")
     if reference is None:
         return ours, None
     theirs = theirs or stack.enter_context(load_model(*reference, ours.recipe))

@@ -21,8 +21,8 @@ class Stage(IntEnum):
     BEFORE_SEARCH = 5
     SEARCH = 6  # all suggested changes compete
     MENDED = 7  # what is still wrong under the best recipe?
-    DRIFT = 8  # this stage and the next run only if nothing else was found
-    LAST_RESORT = 9
+    DRIFT = 8  # is a loss left that all the above does not explain?
+    LAST_RESORT = 9  # only if nothing else was found
     RISKS = 10  # what would go wrong elsewhere? Runs even if the outputs are past judging
 
 

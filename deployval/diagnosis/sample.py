@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from deployval.core.errors import DatasetError, OptionError, nearest_hint
-from deployval.core.truths import Example, ImageRef
+from deployval.core.truths import Example, ImageRef, InstanceTruth
 from deployval.pipeline.plan import Plan, bad_files_error
 
 SEARCH_IMAGES = 32
@@ -62,6 +62,11 @@ def draw_sample(plan: Plan, include: Sequence[str] = ()) -> Sample:
         raise DatasetError(
             f"{plan.dataset.source} gives {len(refs)} usable image(s), but a diagnosis needs some "
             "to search on and others to confirm on. Use at least 2, and 100 or more if you can."
+        )
+    if all(isinstance(truth, InstanceTruth) and not len(truth) for truth in truths.values()):
+        raise DatasetError(
+            f"None of the {len(refs)} images drawn from {plan.dataset.source} has a labeled "
+            "object. Raise limit, or use a dataset with more labels."
         )
     order, count = list(refs), min(max(SEARCH_IMAGES, len(named)), len(refs) // 2)
     search = sorted(order[:count], key=lambda i: -len(getattr(truths[i], "classes", ())))

@@ -135,3 +135,22 @@ def test_images_without_labels_need_a_reference(shapes, tmp_path):
 
     with pytest.raises(DatasetError, match="has no labels"):
         deployval.diagnose(MODEL, pictures)
+
+
+@pytest.mark.full
+def test_a_reference_that_takes_each_image_at_its_own_size_is_given_the_exports_tensors(shapes):
+    def shrunk(add, images):
+        sizes = add("Concat", add("Slice", add("Shape", images), [0], [2]), [128, 128], axis=0)
+        resized = add("Resize", images, "x", "x", sizes, mode="linear")
+        add.graph.node[-1].input[1:3] = ["", ""]
+        return resized
+
+    letterbox = "kind: letterbox, size: [128, 128], anchor: center, fill: 114"
+    free = (
+        Surgery(MODEL).with_free_sides().at_input(shrunk).with_recipe(letterbox, "kind: original")
+    )
+
+    diagnosis = deployval.diagnose(MODEL, shapes, free.saved(), **{**FEW, "limit": 20})
+
+    assert diagnosis.findings == ()
+    assert "the reference took its" in " ".join(diagnosis.notes)

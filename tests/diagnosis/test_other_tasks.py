@@ -4,6 +4,7 @@ import pytest
 
 import deployval
 from tests.diagnosis.planting import Surgery, reordered, rounded, swapped_channels, times
+from tests.support.task_cases import maps
 from tests.support.task_cases.instances import CASES
 
 TASKS = {case.name: case for case in CASES}
@@ -42,3 +43,17 @@ def test_the_planted_cause_and_no_other_is_named(tmp_path, task, cause, plant):
     diagnosis = deployval.diagnose(planted, data, limit=24, verbose=False, workers=0)
 
     assert [finding.cause for finding in diagnosis.findings] == ([cause] if cause else [])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", maps.CASES, ids=str)
+def test_a_model_that_gives_a_map_is_probed_on_its_input(tmp_path, case):
+    model, data = case.build(tmp_path)
+    planted = Surgery(model).at_input(swapped_channels).saved()
+
+    sound, swapped = (
+        deployval.diagnose(path, data, verbose=False, workers=0) for path in (model, planted)
+    )
+
+    assert sound.findings == ()
+    assert swapped.findings[0].cause == "channel_order"

@@ -142,7 +142,7 @@ def test_the_layer_that_was_disturbed_is_ranked_first(detector, shapes, number):
 
     diagnosis = diagnosed(surgery.saved(), shapes, detector.path)
 
-    assert causes(diagnosis) == ["layer_drift"]
+    assert causes(diagnosis)[0] == "layer_drift"
     assert diagnosis.findings[0].nodes[0] == layer
 
 

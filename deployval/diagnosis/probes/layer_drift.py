@@ -18,20 +18,28 @@ from deployval.diagnosis.search import confirmed_by, short_key
 
 _IMAGES = 4
 _UNLIKE = 0.93  # agreement below this is a loss even where the labels are too few to show one
+_CURED = 0.8
 _MOST_NODES = 12
 _ERROR_TO_COVER = 0.8
 
 
 def examine(case: Case) -> Iterator[Finding]:
-    if case.agreement is None or not (loss := _loss(case, case.agreement)):
+    uncured = case.causes - {cause for cause, _ in case.changes}
+    if case.agreement is None or uncured or not (loss := _loss(case, case.agreement)):
         return
-    evidence, figures = loss
+    (evidence, figures), recipe = loss, case.recipe
+    if case.changes:
+        evidence = f"Even with the corrected recipe, t{evidence[1:]}"
+        as_is = case.agreement.score(case.subject.recipe, case.sample.usual).value
+        # Another feed can make up for some of a damaged layer's harm, and be no cure.
+        if figures["agreement"] < max(_CURED, (1 + as_is) / 2):
+            case.likeliest, recipe = "layer_drift", case.subject.recipe
     reference = case.agreement.reference
     source, errors = graph_of(reference.trials.model), {}
     if source and case.graph:
         images = case.sample.search[:_IMAGES]
         feeds = (
-            (reference.trials.feed(reference.recipe, i), case.subject.trials.feed(case.recipe, i))
+            (reference.trials.feed(reference.recipe, i), case.subject.trials.feed(recipe, i))
             for i in images
         )
         with suppress(DeployvalError):  # names that are equal by chance fit no shapes

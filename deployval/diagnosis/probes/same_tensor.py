@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -10,9 +11,9 @@ from msgspec.structs import replace
 from deployval.core.errors import DeployvalError
 from deployval.diagnosis.case import Case, Change
 from deployval.diagnosis.findings import Finding
-from deployval.diagnosis.judges import LEAST_GAIN
+from deployval.diagnosis.judges import LEAST_GAIN, Gain, ReferenceJudge
 from deployval.diagnosis.probe import Probe, Stage
-from deployval.diagnosis.search import findings_for
+from deployval.diagnosis.search import confirmed_by, findings_for, short_key
 from deployval.recipes.recipe import Recipe
 
 _SAME = 0.9
@@ -26,9 +27,8 @@ def examine(case: Case) -> list[Finding]:
     borrowed = case.trying(*changes)
     try:
         share = case.agreement.score(borrowed, images).value
-    except DeployvalError as error:
-        case.notes.append(f"The model does not take the reference's tensors: {error}")
-        return []
+    except DeployvalError:
+        return _on_our_tensors(case, case.agreement)
     verdict = "so the graphs are alike" if share >= _SAME else "so the graphs or their heads differ"
     case.notes.append(f"Fed the same tensors, the two models agree on {share:.0%}, {verdict}.")
     # The labels may show that it is the reference that is fed wrongly.
@@ -36,6 +36,36 @@ def examine(case: Case) -> list[Finding]:
         return []
     case.settle({**case.changes, **{change.slot: change for change in changes}})
     return findings_for(case, case.agreement, changes)
+
+
+def _on_our_tensors(case: Case, agreement: ReferenceJudge) -> list[Finding]:
+    """For an export of a fixed size, whose reference takes each image at a size of its own."""
+    judge, native, images = case.judge, agreement.reference, case.sample.usual
+    resized = replace(native.recipe, resize=case.recipe.resize)
+
+    def lost(indices: Sequence[int]) -> Gain:
+        evidence = (judge.evidence(native, recipe, indices) for recipe in (resized, native.recipe))
+        before, after = map(judge.score_of, evidence)
+        return Gain(before, after, judge.info)
+
+    try:
+        judge.evidence(native, resized, images[:1])
+    except DeployvalError as error:
+        case.notes.append(f"The two models cannot be given the same tensor: {error}")
+        return []
+    loss = confirmed_by(lost, case.sample.blocks)
+    agreement.reference = dataclasses.replace(native, recipe=resized)
+    case.notes.append("The model cannot take the reference's size, so the reference took its.")
+    if loss is None:
+        return []
+    before, after = loss.before.value, loss.after.value
+    evidence = (
+        f"The reference's own {short_key(judge)} falls from {after:.3f} to {before:.3f} when its "
+        "images are resized as the export's fixed input requires."
+    )
+    fix = "Export with free sides, or at a size nearer to the one that the reference is given."
+    figures = {"before": before, "after": after}
+    return [Finding(cause="resize", evidence=evidence, fix=fix, figures=figures)]
 
 
 def suggest(case: Case) -> Iterator[Change]:
