@@ -46,7 +46,7 @@ class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             self._scale(source, channel, plane[rows, columns])
             border = np.zeros(1, np.float32)
             if padding is not None:
-                self._scale(np.broadcast_to(np.float32(padding), 3)[channel], channel, border)
+                self._scale(np.full(3, padding, np.float32)[channel], channel, border)
             plane[: rows.start] = plane[rows.stop :] = border[0]
             plane[rows, : columns.start] = plane[rows, columns.stop :] = border[0]
 

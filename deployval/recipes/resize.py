@@ -161,7 +161,8 @@ class CenterCrop(Resize, frozen=True, kw_only=True, tag="center_crop"):
             resized = fitted(image, wanted, "round")[0]
         elif self.fit == "short":
             short = 0 if wanted[0] * image[1] >= wanted[1] * image[0] else 1
-            height, width = (int(wanted[short] * side / image[short]) for side in image)
+            whole = _ROUNDINGS["floor" if canvas[0] == canvas[1] else "round"]  # as timm does
+            height, width = (whole(wanted[short] * side / image[short]) for side in image)
             resized = height, width
         y, x = (
             (room - side) // 2 if side < room else -_ROUNDINGS[self.offset]((side - room) / 2)

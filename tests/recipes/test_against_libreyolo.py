@@ -214,3 +214,18 @@ def test_a_checkpoint_of_a_family_with_an_export_wrapper_finds_what_they_find(to
     with loaded("best.pt", imgsz=256) as model:
         assert [spec.name for spec in model.engine.info.outputs] == ["pred_logits", "pred_boxes"]
         assert_like_libreyolo(model, backend_of("dfine", "n", 3, 256), 256, PICTURES[:1])
+
+
+@pytest.mark.parametrize(
+    ("maker", "size", "task", "output"),
+    [
+        ("LibreMobileNetV4", "s", "classify", "output"),
+        ("LibrePIDNet", "s", "semantic", "semantic_logits"),
+        ("LibreTEED", "t", "edge", "edges"),
+    ],
+)
+def test_checkpoints_for_other_tasks_open_as_their_exports(libreyolo, maker, size, task, output):
+    getattr(libreyolo, maker)(None, size=size, device="cpu").save("best.pt")
+    with loaded("best.pt", imgsz=64) as model:
+        assert model.recipe.task == task
+        assert list(model.engine.infer({"images": tensor_for(model, PICTURES[0])})) == [output]

@@ -14,8 +14,9 @@ def untrained(torch, architecture, channels=3):
     from ultralytics.nn.tasks import DetectionModel
 
     model = ultralytics.YOLO(f"{architecture}.yaml")
-    model.model = DetectionModel(f"{architecture}.yaml", ch=channels, nc=3, verbose=False)
-    model.model.task, model.model.args = "detect", {"imgsz": 64}
+    network = DetectionModel(f"{architecture}.yaml", ch=channels, nc=3, verbose=False)
+    network.task, network.args = "detect", model.model.args
+    model.model = network
     for name, bias in model.model.named_parameters():
         if "cv3" in name and name.endswith("2.bias"):
             torch.nn.init.constant_(bias, -2)

@@ -72,6 +72,7 @@ BARE = [
     ("nanodet_plus", Canned({"output": rows(3, logits(CELLS + 1, 32))})),
     ("nanodet", Canned({f"{n}": rows(3, logits(n, 32)) for n in (64, 16, 4)})),
     ("nanodet", Canned({f"{n}{w}": rows(RANDOM.rand(n, w)) for n in (64, 16, 4) for w in (3, 32)})),
+    ("dfine", Canned({"0": ids(9)[None], "1": rows(corners(9)), "2": RANDOM.rand(1, 9)}, SIZED)),
     ("efficient_nms", Canned(COUNTED)),
     ("torchvision", Canned(LISTS, {"image": (3, None, None)})),
     ("rfdetr", Canned({"dets": rows(centers(9) / 64), "labels": rows(logits(9, 4))})),

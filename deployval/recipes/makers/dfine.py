@@ -62,8 +62,15 @@ def from_metadata(model: Subject) -> list[Match]:
 
 def from_signature(model: Subject) -> list[Match]:
     outputs = set(model.output_names)
-    if "orig_target_sizes" in model.input_names and outputs == {"labels", "boxes", "scores"}:
-        return [Match(DFINE, "it takes orig_target_sizes, as D-FINE's family does", (_NO_MEAN,))]
+    if "orig_target_sizes" in model.input_names and len(outputs) == 3:
+        reason = "it takes orig_target_sizes, as D-FINE's family does"
+        if outputs == {"labels", "boxes", "scores"}:
+            return [Match(DFINE, reason, (_NO_MEAN,))]
+        # TorchScript keeps their order, and not their names.
+        kinds = [(output.ndim, output.dtype.kind) for output in model.dry_run.values()]
+        if kinds == [(2, "i"), (3, "f"), (2, "f")]:
+            head = replace(DFINE.head, classes_output=0, boxes_output=1, scores_output=2)
+            return [Match(replace(DFINE, head=head), reason, (_NO_MEAN,))]
     if outputs == {"dets", "labels"} and model.output_ranks == [3, 3]:
         assumed = ("RF-DETR's preprocessing is assumed: stretched, RGB, with ImageNet's mean.",)
         return [Match(RFDETR, "it gives dets and labels, as RF-DETR does", assumed)]

@@ -50,7 +50,7 @@ def names_of(model: Subject) -> tuple[str, ...] | None:
 
 
 def filter_of(settings: Mapping[str, Any], default: Filter = "pil-bilinear") -> Filter:
-    number = settings.get("resample")
+    number = settings.get("resample", -1)
     return _FILTERS[number] if number in range(len(_FILTERS)) else default
 
 

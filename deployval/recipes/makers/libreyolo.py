@@ -73,7 +73,7 @@ _TABLE: dict[str, tuple[Resize, Pixels, BoxHead]] = {
     "centernet": (
         CenterWarp(),
         Pixels(order="bgr", mean=(0.408, 0.447, 0.470), std=(0.289, 0.274, 0.278)),
-        FinalRows(),
+        FinalRows(clip=False),
     ),
 }
 FAMILIES = {

@@ -22,11 +22,8 @@ DETECT = Recipe(
 )
 FINAL = replace(DETECT, name="ultralytics_final", head=FinalRows())
 TRANSPOSED = replace(DETECT, name="ultralytics_transposed", head=DenseBoxes(layout="channels_last"))
-RTDETR = Recipe(
-    name="ultralytics_rtdetr",
-    resize=Stretch(size=(640, 640)),
-    head=FinalRows(boxes="centers", normalized=True, clip=False),
-)
+_RTDETR_ROWS = FinalRows(boxes="centers", normalized=True, clip=False)
+RTDETR = Recipe(name="ultralytics_rtdetr", resize=Stretch(size=(640, 640)), head=_RTDETR_ROWS)
 NAMED = {recipe.name: recipe for recipe in (DETECT, FINAL, TRANSPOSED, RTDETR)}
 
 
@@ -54,7 +51,7 @@ def box_head(model: Subject, extra: int = 0) -> BoxHead:
 
 def _rtdetr_head(model: Subject, extra: int) -> BoxHead:
     if "head" in model.info.metadata or _is_final_table(model):
-        return replace(RTDETR.head, extra=extra)
+        return replace(_RTDETR_ROWS, extra=extra)
     # Older releases give every class's score, and keep each query's best.
     return DenseBoxes(
         layout="channels_last", normalized=True, candidates="best", nms=False, clip=False

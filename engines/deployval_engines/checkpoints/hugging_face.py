@@ -104,9 +104,9 @@ def _download(source: Source) -> Path:
 def _transformers(source: Source, folder: Path, config: Mapping[str, Any]) -> Any:
     transformers = require("transformers", purpose=f"Opening {source}", install="transformers")
     architecture = next(iter(config.get("architectures") or ()), "")
-    builder = getattr(transformers, architecture, None)
+    builder: Any = getattr(transformers, architecture, None)
     extra = {}
-    if not (isinstance(builder, type) and issubclass(builder, transformers.PreTrainedModel)):
+    if transformers.PreTrainedModel not in getattr(builder, "__mro__", ()):
         own = [
             k for k, v in config.get("auto_map", {}).items() if str(v).endswith(f".{architecture}")
         ]
