@@ -66,7 +66,8 @@ def cut_line(image: Image, quad: Array) -> Image | None:
 
 def spelled(classes: Array, scores: Array, characters: Sequence[str]) -> tuple[str, float]:
     """From each step's best class and its probability: the text, and its mean probability."""
-    kept = (classes > 0) & (np.diff(classes, prepend=0) != 0)
+    kept = classes > 0
+    kept[1:] &= classes[1:] != classes[:-1]
     text = "".join(characters[number - 1] for number in classes[kept].tolist())
     return text, float(scores[kept].mean()) if text else 0.0
 

@@ -33,6 +33,9 @@ class Edge(MapTask):
     def thresholds(self) -> Array:
         return np.unique(np.array(self.scoring.options.get("edge_thresholds", THRESHOLDS), float))
 
+    def prepare(self) -> None:
+        edge_matching.scipy_part("sparse.csgraph")
+
     def sums(self, prediction: DenseMap, truth: DenseMap) -> Array:
         strengths, labeled = self._edges(prediction, truth)
         radius = self._radius(labeled)

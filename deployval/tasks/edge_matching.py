@@ -12,7 +12,7 @@ from deployval.core.errors import OptionError
 from deployval.core.opencv import cv2
 from deployval_engines.packages import require
 
-MAX_PAIRS = 100_000_000  # of a labeled and a predicted pixel within reach, in one image
+MAX_PAIRS = 50_000_000  # of a labeled and a predicted pixel within reach, in one image
 
 _TAN_22_5 = np.float32(math.tan(math.pi / 8))
 
@@ -112,7 +112,7 @@ def _matching_sizes(labels: Array, pixels: Array, steps: Array, count: int) -> A
 
 def _crowded(labels: Array, pixels: Array, label_count: int, present: Array) -> tuple[Array, Array]:
     """For labels and for pixels. By a flow: SciPy's matching can take minutes on such graphs."""
-    graphs, pixel_count = _scipy("sparse.csgraph"), len(present)
+    graphs, pixel_count = scipy_part("sparse.csgraph"), len(present)
     # The vertices are the labels, the pixels, the sink and the source.
     sink = label_count + pixel_count
     source = sink + 1
@@ -120,7 +120,7 @@ def _crowded(labels: Array, pixels: Array, label_count: int, present: Array) -> 
     fed = np.flatnonzero(fans)
     targets = [pixels + label_count, np.full(present.sum(), sink), fed]
     starts = np.concatenate([[0], fans, present, [0, len(fed)]]).cumsum(dtype=np.int32)
-    capacity = _scipy("sparse").csr_matrix(
+    capacity = scipy_part("sparse").csr_matrix(
         (np.ones(starts[-1], np.int32), np.concatenate(targets, dtype=np.int32), starts),
         (source + 1, source + 1),
     )
@@ -130,5 +130,5 @@ def _crowded(labels: Array, pixels: Array, label_count: int, present: Array) -> 
     return reached[:label_count], reached[label_count:sink]
 
 
-def _scipy(module: str) -> Any:
+def scipy_part(module: str) -> Any:
     return require(f"scipy.{module}", purpose="Matching edges", install="'deployval[tasks]'")

@@ -37,6 +37,10 @@ class Ocr(MapTask):
     headline = ("metrics/e2e_f1", "metrics/det_hmean", "metrics/rec_1-NED")
     agreement_meaning = "of lines of text are found by both and read alike"
 
+    def prepare(self) -> None:
+        for module in ("shapely", "rapidfuzz.distance", "scipy.optimize"):
+            _package(module)
+
     def measure(self, prediction: Any, truth: Texts | None, size: Size) -> Row:
         if not isinstance(prediction, Texts):
             raise RecipeError("The task ocr needs a head of the kind text_regions in its recipe.")
@@ -104,7 +108,7 @@ def match(prediction: Texts, truth: Texts) -> Matching:
     counted = np.flatnonzero(~(ious[:, unreadable] > MATCH_IOU).any(axis=1))
     wanted = np.flatnonzero(~unreadable)
     pairs = _assigned(ious[np.ix_(counted, wanted)])
-    return Matching(counted, wanted, [(counted[row], wanted[column]) for row, column in pairs])
+    return Matching(counted, wanted, [(int(counted[a]), int(wanted[b])) for a, b in pairs])
 
 
 def overlaps(first: Array, second: Array) -> Array:

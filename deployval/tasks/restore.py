@@ -46,7 +46,7 @@ class Restore(MapTask):
 
     def sketch(self, prediction: DenseMap) -> Array:
         self.values_of(prediction, 3)
-        return super().sketch(prediction).clip(0, 1)
+        return super().sketch(prediction).clip(0, 1).astype(np.float16)
 
     def alike(self, reference: Array, candidate: Array) -> Array:
         return (np.abs(reference - candidate) <= 0.02).all(axis=2)

@@ -109,11 +109,18 @@ def test_edge_maps_read_alike_however_they_are_saved(tmp_path, name, stored, set
     assert (first_truth("edge", save_yaml(tmp_path, **settings)).values == LINE).all()
 
 
-def test_float_edge_maps_past_one_are_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        (LINE.astype(np.float32) * 255, "holds values from 0.0 to 255.0"),
+        (255 - LINE * 255, "marks 94% of its pixels as edges.*edge_invert: true"),
+    ],
+)
+def test_edge_maps_that_would_be_misread_are_refused(tmp_path, stored, message):
     save_image(tmp_path / "images/val/a.jpg", np.zeros((16, 16, 3), np.uint8))
-    save_image(tmp_path / "edges/val/a.tif", LINE.astype(np.float32) * 255)
+    save_image(tmp_path / "edges/val/a.tif", stored)
 
-    with pytest.raises(DatasetError, match=r"a\.tif holds values from 0.0 to 255.0"):
+    with pytest.raises(DatasetError, match=rf"a\.tif {message}"):
         first_truth("edge", save_yaml(tmp_path, edge_extension=".tif"))
 
 

@@ -29,9 +29,14 @@ def test_a_worked_example():
 
     assert scores("ocr", (found, truth), (lines(), lines())) == pytest.approx(
         {
-            **{"det_precision": 2 / 4, "det_recall": 2 / 3, "det_hmean": 4 / 7},
-            **{"e2e_precision": 1 / 4, "e2e_recall": 1 / 3, "e2e_f1": 2 / 7},
-            **{"rec_1-NED": (1 + 3 / 4) / 2, "fitness": 2 / 7},
+            "det_precision": 2 / 4,
+            "det_recall": 2 / 3,
+            "det_hmean": 4 / 7,
+            "e2e_precision": 1 / 4,
+            "e2e_recall": 1 / 3,
+            "e2e_f1": 2 / 7,
+            "rec_1-NED": (1 + 3 / 4) / 2,
+            "fitness": 2 / 7,
         }
     )
 

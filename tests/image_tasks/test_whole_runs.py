@@ -36,6 +36,17 @@ def assert_same_as_peer(ours, theirs, departures=DEPARTURES):
         assert ours[key] == pytest.approx(theirs[key], abs=1e-5), key
 
 
+def exported(family, size, folder, side):
+    """One of LibreYOLO's models, with random weights, and its own ONNX export."""
+    libreyolo = pytest.importorskip("libreyolo")
+    import torch
+
+    torch.manual_seed(0)
+    source = getattr(libreyolo, f"Libre{family}")(None, size=size, device="cpu")
+    path = str(folder / "export.onnx")
+    return source, source.export("onnx", output_path=path, imgsz=side, simplify=False)
+
+
 @each_case
 def test_a_run_has_fitness_speed_keys_a_config_and_a_gallery(case, tmp_path):
     model = Model(case.model(tmp_path / "model.onnx"), **case.options(tmp_path))
@@ -126,17 +137,26 @@ def test_for_one_image_and_other_options_every_edge_key_equals_libreyolos(tmp_pa
     [("TEED", "t", EDGE, 64), ("QuickSRNet", "m2", RESTORE, 64), ("BiRefNet", "t", MATTE, 512)],
 )
 def test_libreyolos_own_export_runs_with_no_options(family, size, case, side, tmp_path):
-    libreyolo = pytest.importorskip("libreyolo")
-    import torch
-
-    torch.manual_seed(0)
-    source = getattr(libreyolo, f"Libre{family}")(None, size=size, device="cpu")
-    model = source.export("onnx", output_path=str(tmp_path / "m.onnx"), imgsz=side, simplify=False)
+    _, model = exported(family, size, tmp_path, side)  # BiRefNet's export fails at small sizes
     data = case.data(tmp_path, 1, (side, side) if case is EDGE else (48, 80))
 
     theirs, _ = libreyolo_val(case.name, model, data, tmp_path / "peer", side)
 
     assert_same_as_peer(validated(model, data, tmp_path, plot_samples=0), theirs)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("family", "size", "case"), [("TEED", "t", EDGE), ("QuickSRNet", "m2", RESTORE)]
+)
+def test_libreyolos_live_model_and_its_export_score_alike(family, size, case, tmp_path):
+    source, model = exported(family, size, tmp_path, 64)
+    data = case.data(tmp_path, 2)
+
+    live = validated(source, data, tmp_path, imgsz=64 if case is EDGE else None)
+
+    # The engines round differently, and one edge pixel that tips over moves OIS by 2.5e-5.
+    assert live == pytest.approx(validated(model, data, tmp_path), abs=1e-4)
 
 
 def printed_pages(folder):

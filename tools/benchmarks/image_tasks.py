@@ -19,9 +19,9 @@ from tools.benchmarks.map_tasks import main, our_seconds, use_one_thread
 
 # The case, the size of its targets, the model's input size, and the most images for LibreYOLO.
 WORKLOADS = [
-    (cases.EDGE, (321, 481), 352, 20),  # as in BSDS500
-    (cases.RESTORE, (480, 640), 64, 100),
-    (cases.ALBEDO, (480, 640), 512, 100),
+    (cases.EDGE, (321, 481), 352, 4),  # as in BSDS500
+    (cases.RESTORE, (480, 640), 64, 20),
+    (cases.ALBEDO, (480, 640), 512, 20),
     (cases.MATTE, (480, 640), 1024, 100),
     (cases.OCR, (480, 640), 960, 100),
 ]

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
+from deployval.core.errors import DatasetError
 from deployval.core.maps import DenseMap
 from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.datasets.dense import Pair, Target, open_split
 from deployval.datasets.dense.files import one_channel
 from deployval.datasets.dense.shares import as_shares
+
+_MOST_EDGES = 0.8  # past this share of its pixels, a map is a negative
 
 
 def read(request: DatasetRequest) -> Dataset:
@@ -26,4 +29,10 @@ def read(request: DatasetRequest) -> Dataset:
 
 def _decode(invert: bool, pair: Pair) -> DenseMap:
     edges = as_shares(one_channel(pair.read(), pair.path(), "edge strengths"), pair.path())
-    return DenseMap(1 - edges if invert else edges, pair.mask(1) if pair.files[1:] else None)
+    edges = 1 - edges if invert else edges
+    if (share := (edges >= 0.5).mean()) > _MOST_EDGES:
+        raise DatasetError(
+            f"{pair.path()} marks {share:.0%} of its pixels as edges. If edges are "
+            f"{'white' if invert else 'black'} in it, set edge_invert: {str(not invert).lower()}."
+        )
+    return DenseMap(edges, pair.mask(1) if pair.files[1:] else None)
