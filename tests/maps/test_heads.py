@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
+from scipy.special import expit
 
 from deployval.core.errors import OutputError, RecipeError
 from deployval.core.limits import Limits
@@ -41,6 +42,12 @@ def test_a_map_lands_where_its_pixels_came_from(resize, grid, image):
     ]
     expected = map_coordinates(plane, np.meshgrid(*places, indexing="ij"), order=1, mode="nearest")
     assert np.abs(onto_image(plane[None], placement)[0] - expected).max() < 1e-5
+
+
+def test_the_sigmoid_holds_to_the_extremes():
+    logits = np.array([[[-3e38, -1e4, -89, -5, 0, 0.3, 5, 89, 1e4, 3e38] * 4]], np.float32)
+    found = decoded(DenseMapHead(activation="sigmoid"), logits).values
+    assert found == pytest.approx(expit(logits[0]), abs=3e-7)
 
 
 def test_aligned_corners_stay_in_the_corners():

@@ -11,7 +11,8 @@ from deployval.core.arrays import Array
 from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
 from deployval.core.maps import DenseMap
-from deployval.recipes.head import Head, Outputs, output_of, sigmoid
+from deployval.core.opencv import cv2
+from deployval.recipes.head import Head, Outputs, output_of
 from deployval.recipes.placement import Placement
 from deployval.recipes.sampling import onto_image
 
@@ -41,7 +42,7 @@ class DenseMapHead(Head, frozen=True, kw_only=True, tag="dense_map"):
                 f"The recipe expects {self.channels} channel(s) in output {self.output!r}, but "
                 f"read as {self.layout} it has {len(planes)}. The recipe does not fit this model."
             )
-        return sigmoid(planes) if self.activation == "sigmoid" else planes
+        return map_sigmoid(planes) if self.activation == "sigmoid" else planes
 
 
 def planes_of(outputs: Outputs, which: str | int, layout: Layout) -> Array:
@@ -53,3 +54,11 @@ def planes_of(outputs: Outputs, which: str | int, layout: Layout) -> Array:
         planes = output_of(outputs, which, rank=3)
         planes = planes if layout == "channels_first" else planes.transpose(2, 0, 1)
     return np.ascontiguousarray(planes, np.float32)
+
+
+def map_sigmoid(logits: Array) -> Array:
+    """In one buffer and with OpenCV's exp, which on a large map is far faster than NumPy's."""
+    values = np.negative(logits, order="C").reshape(-1, logits.shape[-1])
+    cv2.exp(values, values)
+    values += 1
+    return np.divide(1, values, out=values).reshape(logits.shape)

@@ -11,7 +11,8 @@ from deployval.core.arrays import Array
 from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
 from deployval.core.maps import LabelMap, first_largest, joint_runs, softmax
-from deployval.recipes.head import Head, Outputs, output_of, sigmoid
+from deployval.recipes.head import Head, Outputs, output_of
+from deployval.recipes.heads.dense_map import map_sigmoid
 from deployval.recipes.heads.label_map import id_map
 from deployval.recipes.placement import Placement
 from deployval.recipes.sampling import nearest_onto_image, onto_image
@@ -62,7 +63,7 @@ class MaskQueries(Head, frozen=True, kw_only=True, tag="mask_queries"):
         def claim(query: int) -> Array:
             resized = onto_image(logits[query][None].astype(np.float32), placement)[0]
             masks.append(resized >= 0)
-            return sigmoid(resized) * scores[query]
+            return map_sigmoid(resized) * scores[query]
 
         winners = first_largest(map(claim, kept.tolist()), len(kept))
         regions = np.zeros(placement.image, np.min_scalar_type(len(kept)))
