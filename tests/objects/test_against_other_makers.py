@@ -20,7 +20,7 @@ def test_pydfines_masks_are_those_that_it_predicts(torch):
     from PIL import Image
 
     maker = dfine.DFINE("n", task="segment", num_classes=3, imgsz=256, backbone_pretrained=False)
-    liven(maker.model, torch.rand(2, 3, 256, 256))
+    liven(maker.model, 256)
     theirs = maker.predict(Image.fromarray(rgb(IMAGE)), conf=0)[0]
     found = theirs.boxes.conf, theirs.boxes.cls, theirs.boxes.xyxy
     with loaded(maker) as model:

@@ -30,8 +30,7 @@ def untrained(torch, architecture):
     for name, bias in maker.model.named_parameters():
         if ".cv3." in name.replace("one2one_", "") and name.endswith("2.bias"):
             torch.nn.init.constant_(bias, -2)
-    pixels = np.stack([picture(SIDE, SIDE, seed) for seed in range(8)]).transpose(0, 3, 1, 2)
-    liven(maker.model, torch.from_numpy(pixels) / 255)
+    liven(maker.model, SIDE)
     return maker
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from deployval.core.errors import RecipeError
+from deployval.recipes.feed import fixed_batch
 from deployval.recipes.heads.class_scores import Classifier
 from deployval.recipes.makers import hugging_face, libreyolo, ultralytics
 from deployval.recipes.pixels import IMAGENET, Pixels
@@ -101,7 +102,8 @@ def from_signature(model: Subject) -> list[Match]:
     if len(model.info.inputs) != 1 or not _may_be_classifier(model):
         return []
     shapes = model.output_shapes
-    if len(shapes) != 1 or len(shapes[0]) != 2 or shapes[0][1] < 2:
+    images = fixed_batch(model.info.inputs) or 1
+    if len(shapes) != 1 or shapes[0][:-1] != (images,) or shapes[0][1] < 2:
         return []
     is_timms = (*model.input_names, *model.output_names) == ("input0", "output0")
     recipe = TIMM if is_timms and model.info.outputs else IMAGENET_CLASSIFIER
