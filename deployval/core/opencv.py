@@ -10,7 +10,7 @@ from deployval_engines.packages import require
 cv2 = require(
     "cv2",
     purpose="Reading images",
-    install="opencv-python-headless (or deployval with one of the extras cpu, gpu and edge)",
+    install="opencv-python-headless",
 )
 
 

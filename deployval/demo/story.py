@@ -6,9 +6,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import deployval
 from deployval.api.compare import compare
 from deployval.api.convert import convert
+from deployval.api.diagnose import diagnose
+from deployval.api.report import write_report
 from deployval.core.options import Options
 from deployval.demo import MODEL
 from deployval.demo.damage import swap_channels
@@ -45,11 +46,9 @@ def run_demo(options: Options) -> dict[str, Any]:
     comparison = compare(baseline, sound, broken, save_dir=folder / "comparison")
 
     _step("3. Why did that one fail?", "diagnose", [broken], data=data, reference=model)
-    diagnosis = deployval.diagnose(
-        broken, data=data, reference=model, save_dir=folder / "diagnosis"
-    )
+    diagnosis = diagnose(broken, data=data, reference=model, save_dir=folder / "diagnosis")
 
-    report = deployval.write_report(folder / "comparison", verbose=False)
+    report = write_report(folder / "comparison", verbose=False)
     say("", f"The comparison's report: {report}", style="bold")
     documents = {**comparison.document, **diagnosis.document}
     return {"folder": str(folder), "report": str(report), "metrics": metrics, **documents}

@@ -55,7 +55,8 @@ class LoadedModel:
             return 1
         # On a CPU, one image a stream stays in the cache and is fastest.
         wanted = self.options.batch or (1 if info.device == "cpu" else GPU_BATCH)
-        return fixed_batch(info.inputs) or min(wanted, info.max_batch or wanted)
+        limits = (wanted, info.max_batch, self.recipe.max_batch)
+        return fixed_batch(info.inputs) or min(filter(None, limits))
 
     @property
     def setup(self) -> Setup:

@@ -137,4 +137,5 @@ def _make_task(scoring: Scoring, options: Options) -> Task:
         task.require("merge_mirrored", "augment")
     if options.save_json:
         task.require("write_results", "save_json")
+    task.prepare()
     return task

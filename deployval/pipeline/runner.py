@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -72,9 +73,10 @@ def measure_batch(plan: Plan, predictor: Predictor, jobs: Sequence[Job]) -> Meas
             images, measured.clock, add_losses if plan.options.val_loss else None
         )
     except NonFiniteError as error:
+        name = examples[error.slot].ref.name
         raise OutputError(
-            f"On {examples[error.slot].ref.name}, the model's {error}. "
-            "`deployval diagnose` finds the node where they start."
+            f"On {name}, the model's {error}. `deployval diagnose` with "
+            f"`--include {shlex.quote(name)}` finds the node where they start."
         ) from None
     with measured.clock.stage("postprocess"):
         for example, prediction, truth in zip(examples, predictions, truths, strict=True):

@@ -190,7 +190,7 @@ class Point(InstanceTask):
 
 
 def _scipy_optimize() -> Any:
-    return require("scipy.optimize", purpose="The task point", install="'deployval[tasks]'")
+    return require("scipy.optimize", purpose="The task point", install="scipy")
 
 
 def _with_hits(evidence: Evidence) -> Evidence:

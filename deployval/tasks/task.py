@@ -102,6 +102,9 @@ class Task(ABC):
         self.scoring = scoring
         self.backend = backend
 
+    def prepare(self) -> None:  # noqa: B027 (most tasks need nothing)
+        """Import what `measure` needs, before any image is timed. Not called for stored runs."""
+
     @abstractmethod
     def measure(self, prediction: Any, truth: Any, size: Size) -> Row:
         """One image's evidence. `truth` is None without labels. Called from many threads."""
