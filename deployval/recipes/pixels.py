@@ -57,6 +57,13 @@ class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return planes[::-1] if self.order == "rgb" else planes
 
     def _scale(self, source: Array, channel: int, out: Array) -> None:
+        is_plane = out.strides[1:] == (4,) and min(out.shape) > 1
+        if self.mean[channel] != 0 and is_plane and source.dtype == np.uint8:
+            # A table gives the same floats in one pass instead of three.
+            table = np.arange(256, dtype=np.float32)
+            self._scale(table, channel, table)
+            cv2.LUT(source, table, out)
+            return
         np.divide(source, np.float32(self.divisor), out=out, dtype=np.float32)
         if self.mean[channel] != 0:
             out -= np.float32(self.mean[channel])

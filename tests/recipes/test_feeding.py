@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from deployval.core.errors import RecipeError
 from deployval.recipes.feed import Feeder, Prepared
 from deployval.recipes.heads.final_boxes import FinalRows
-from deployval.recipes.pixels import Pixels
+from deployval.recipes.pixels import IMAGENET, Pixels
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.resize import CenterWarp, Letterbox, ShortSide, Stretch
 from deployval_engines.protocol import TensorSpec
@@ -103,3 +103,15 @@ def test_a_prepared_image_is_fed_untouched_and_undone_as_a_stretch():
         found = predict(model, Prepared(tensor, (100, 200)))
     np.testing.assert_array_equal(engine.feeds[-1]["images"][0], tensor)
     np.testing.assert_allclose(found.boxes, [[50, 25, 100, 100]])
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("size", [(16, 10), (10, 16), (16, 1)])
+def test_pixels_and_padding_follow_the_formula_exactly(layout, size):
+    pixels, image = replace(IMAGENET, layout=layout), picture(*size)
+    recipe = replace(RECIPE, resize=Letterbox(size=(16, 16)), pixels=pixels)
+    feed, _ = Feeder(recipe, [TensorSpec("x", "float32", None)])([image], 1)
+    margins = [((16 - side) // 2, (17 - side) // 2) for side in size]
+    padded = np.pad(image[..., ::-1], [*margins, (0, 0)], constant_values=114).astype(np.float32)
+    right = (padded / np.float32(255) - np.float32(pixels.mean)) / np.float32(pixels.std)
+    np.testing.assert_array_equal(pixels.planes_of(feed["x"][0]), right.transpose(2, 0, 1))
