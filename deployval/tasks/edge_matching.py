@@ -131,4 +131,4 @@ def _crowded(labels: Array, pixels: Array, label_count: int, present: Array) -> 
 
 
 def scipy_part(module: str) -> Any:
-    return require(f"scipy.{module}", purpose="Matching edges", install="'deployval[tasks]'")
+    return require(f"scipy.{module}", purpose="Matching edges", install="scipy")

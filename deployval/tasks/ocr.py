@@ -20,7 +20,7 @@ from deployval_engines.packages import require
 
 MATCH_IOU = 0.5
 
-_GREEN, _RED, _BLUE, _GRAY = (0, 200, 0), (0, 0, 255), (255, 160, 0), (150, 150, 150)
+_GREEN, _RED, _BLUE, _GRAY = (0, 255, 0), (80, 80, 255), (255, 160, 0), (150, 150, 150)
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def _stored(row: Row) -> Texts:
 
 
 def _drawn(image: Image, *groups: tuple[Texts, Array, tuple[int, int, int]]) -> Image:
-    shown, scale = image // 2, max(len(image) / 320, 0.5)
+    shown, scale = image // 4, max(len(image) / 320, 0.5)
     thickness, font = max(round(scale), 1), cv2.FONT_HERSHEY_SIMPLEX
     for lines, places, color in groups:
         for place in places:
@@ -166,7 +166,7 @@ def _drawn(image: Image, *groups: tuple[Texts, Array, tuple[int, int, int]]) -> 
 
 
 def _package(module: str) -> Any:
-    return require(module, purpose="Scoring text", install="'deployval[tasks]'")
+    return require(module, purpose="Scoring text", install="scipy shapely rapidfuzz")
 
 
 TASK = Ocr

@@ -188,3 +188,15 @@ def test_real_pp_ocr_models_read_print_and_score_as_in_libreyolos_pipeline(tmp_p
     assert ours["metrics/e2e_f1"] > 0.8
     theirs, _ = libreyolo_val("ocr", detector, data, tmp_path / "peer", 960, recognizer)
     assert_same_as_peer(ours, theirs)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.recognizer], ids=str)
+def test_a_run_keeps_a_few_kilobytes_of_an_image_whatever_its_size(case, tmp_path):
+    model, sizes = Model(case.model(tmp_path / "model.onnx")), set()
+    for side in (32, 256):
+        data = case.data(tmp_path / str(side), 1, (side, side))
+        model.val(data, save_dir=tmp_path / f"run{side}", verbose=False, plot_samples=0)
+        sizes.add(sum(column.nbytes for column in model.last_run.evidence.columns.values()))
+
+    assert len(sizes) == 1
+    assert sizes.pop() < 5000

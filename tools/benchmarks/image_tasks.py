@@ -22,8 +22,8 @@ WORKLOADS = [
     (cases.EDGE, (321, 481), 352, 4),  # as in BSDS500
     (cases.RESTORE, (480, 640), 64, 20),
     (cases.ALBEDO, (480, 640), 512, 20),
-    (cases.MATTE, (480, 640), 1024, 100),
-    (cases.OCR, (480, 640), 960, 100),
+    (cases.MATTE, (480, 640), 1024, 50),
+    (cases.OCR, (480, 640), 960, 50),
 ]
 
 
