@@ -135,7 +135,7 @@ def _assigned(ious: Array) -> list[tuple[int, int]]:
     if len(set(rows)) < len(rows) or len(set(columns)) < len(columns):
         solve = _package("scipy.optimize").linear_sum_assignment
         rows, columns = solve((1 + ious) * allowed, maximize=True)
-    return [pair for pair in zip(rows, columns, strict=True) if allowed[pair]]
+    return [pair for pair in zip(rows.tolist(), columns.tolist(), strict=True) if allowed[pair]]
 
 
 def _readings(
