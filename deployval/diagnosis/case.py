@@ -28,6 +28,7 @@ class Change:
     apply: Callable[[Recipe], Recipe]
     part: str = ""  # of the cause; a change replaces an earlier one of the same cause and part
     subtle: bool = False  # a common fault that costs little, so a few images must not rule it out
+    mimics: bool = False  # it can stand in for a subtle change, which must then get to replace it
     details: Mapping[str, Any] = field(default_factory=dict)  # further fields of its Finding
     advice: str = ""  # added to the fix
 

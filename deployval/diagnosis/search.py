@@ -33,7 +33,7 @@ def search(case: Case, judge: Judge, suggest: Suggest) -> list[Finding]:
     earlier = dict(case.changes)
     for _ in range(_MOST_STEPS):
         changes = list(suggest(case))
-        steps = _promising(case, judge, [(change,) for change in changes])
+        steps = _promising(case, judge, [(change,) for change in changes] + _swaps(case, changes))
         pairs = _pairs(case, judge, suggest, changes)
         helpful = (s for s in chain(steps, pairs) if confirmed(judge, case.recipe, case.trying(*s)))
         step = next(helpful, None)
@@ -109,6 +109,13 @@ def _promising(case: Case, judge: Judge, steps: list[Step]) -> list[Step]:
         for gain, step in ranked(len(images))
         if gain >= (0 if step[0].subtle else LEAST_GAIN) and gain > 0
     ][:3]
+
+
+def _swaps(case: Case, changes: list[Change]) -> list[Step]:
+    """Each subtle change in place of an adopted one that may only mimic it."""
+    mimics = (change for change in case.changes.values() if change.mimics)
+    undone = [Change(mimic.cause, "", lambda recipe: recipe, mimic.part) for mimic in mimics]
+    return [(change, undo) for undo in undone for change in changes if change.subtle]
 
 
 def _pairs(case: Case, judge: Judge, suggest: Suggest, changes: list[Change]) -> Iterable[Step]:

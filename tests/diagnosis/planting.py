@@ -63,12 +63,12 @@ class Surgery(Graph):
 
         return self.at_scores(through_logits if self._has_queries else edit)
 
-    def with_noisy_layer(self, number):
+    def with_noisy_layer(self, number, strength):
         """Returns the layer's name."""
         node = [node for node in self.graph.node if node.op_type == "Conv"][number]
         stored = next(tensor for tensor in self.graph.initializer if tensor.name == node.input[1])
         weights = numpy_helper.to_array(stored)
-        noise = np.random.default_rng(0).normal(0, 0.6 * weights.std(), weights.shape)
+        noise = np.random.default_rng(0).normal(0, strength * weights.std(), weights.shape)
         stored.CopyFrom(numpy_helper.from_array((weights + noise).astype("f4"), stored.name))
         return node.name
 
@@ -100,6 +100,7 @@ class Detector:
     path: Path
     box_unit: float  # the input's side, in the unit of the raw boxes
     resize: tuple[str, str]  # its recipe's rule, and a wrong one
+    harmful_noise: float  # on a layer's weights, in their own deviations
 
 
 def times(factor):

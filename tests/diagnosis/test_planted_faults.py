@@ -138,7 +138,7 @@ def test_two_faults_that_hide_each_other_are_both_found(detector, shapes, other,
 @pytest.mark.parametrize("number", [2, pytest.param(0, marks=pytest.mark.full)])
 def test_the_layer_that_was_disturbed_is_ranked_first(detector, shapes, number):
     surgery = Surgery(detector.path)
-    layer = surgery.with_noisy_layer(number)
+    layer = surgery.with_noisy_layer(number, detector.harmful_noise)
 
     diagnosis = diagnosed(surgery.saved(), shapes, detector.path)
 

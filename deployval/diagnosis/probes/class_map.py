@@ -144,7 +144,9 @@ def _change(case: Case, words: str, names: Names, renamed: Names, caveat: str) -
         scored = {name: i for i, name in enumerate(case.subject.classes.names)}  # type: ignore[union-attr]
         entries = ", ".join(f"{i}: {scored.get(name, 'null')}" for i, name in enumerate(renamed))
         caveat += f" Names alone do not pair them here, so pass --class-map {shlex.quote(entries)}."
-    return Change(CAUSE, words, rename, details={"class_map": moved}, advice=advice + caveat)
+    # Where color tells classes apart, swapped channels look like swapped ids.
+    details = {"class_map": moved}
+    return Change(CAUSE, words, rename, mimics=True, details=details, advice=advice + caveat)
 
 
 def _names_suffice(case: Case, recipe: Recipe) -> bool:
