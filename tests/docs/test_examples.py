@@ -17,6 +17,7 @@ import pytest
 
 from deployval.cli import main
 from deployval.demo.story import prepare
+from tests.support.local_ray import keep_ray_on_loopback
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -70,6 +71,8 @@ def run_commands(text):
 def test_the_examples_run(page, available, demo_files, tmp_path, monkeypatch):
     shutil.copytree(demo_files, tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
+    if any(block.needs == "ray" for block in blocks_of(page)):
+        keep_ray_on_loopback(monkeypatch, tmp_path)
     names = {"__name__": __name__}
 
     for block in blocks_of(page):
