@@ -18,8 +18,12 @@ def as_engine_error(what_failed: str, advice: str = "") -> Iterator[None]:
     except DeployvalError:
         raise
     except Exception as error:
-        cause = one_line(str(error)) or type(error).__name__
-        raise EngineError(f"{what_failed}: {cause}. {advice}".strip()) from error
+        raise engine_error(what_failed, error, advice) from error
+
+
+def engine_error(what_failed: str, error: Exception, advice: str = "") -> EngineError:
+    cause = one_line(str(error)) or type(error).__name__
+    return EngineError(f"{what_failed}: {cause}. {advice}".strip())
 
 
 def one_line(text: str) -> str:

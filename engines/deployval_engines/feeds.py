@@ -20,6 +20,23 @@ def checked_feed(feed: Arrays, inputs: Sequence[TensorSpec]) -> dict[str, NDArra
     return {spec.name: _checked_array(feed[spec.name], spec) for spec in inputs}
 
 
+class FeedChecker:
+    """`checked_feed`, done only once for a series of feeds that are alike and need no change."""
+
+    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
+        self._inputs = inputs
+        self._passed: object = None
+
+    def __call__(self, feed: Arrays) -> dict[str, NDArray[Any]]:
+        form = [(name, a.shape, a.strides, a.dtype) for name, a in feed.items()]
+        if form == self._passed:
+            return dict(feed)
+        arrays = checked_feed(feed, self._inputs)
+        if list(feed) == list(arrays) and all(arrays[name] is feed[name] for name in feed):
+            self._passed = form
+        return arrays
+
+
 def _checked_array(array: NDArray[Any], spec: TensorSpec) -> NDArray[Any]:
     if spec.shape is not None and not _fits(array.shape, spec.shape):
         wanted = ", ".join("any" if side is None else str(side) for side in spec.shape)

@@ -9,6 +9,8 @@ import sys
 from deployval_engines.errors import EngineError
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
+_NOT_INITIALIZED = 3  # CUDA_ERROR_NOT_INITIALIZED
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 
 
@@ -40,13 +42,21 @@ def gpu_name(index: int) -> str:
     return names[index]
 
 
-def driver_is_loaded() -> bool:
-    """Whether this process may already have read NVIDIA's environment variables."""
+def cuda_has_started() -> bool:
+    """Whether NVIDIA's libraries may already have read their environment variables.
+
+    That the driver is loaded says too little: NVML and imports load it without using CUDA.
+    """
     try:
-        ctypes.CDLL(_DRIVER, mode=getattr(os, "RTLD_NOLOAD", 0))
+        driver = ctypes.CDLL(_DRIVER, mode=getattr(os, "RTLD_NOLOAD", 0))
     except OSError:
         return False
-    return True
+    return driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _NOT_INITIALIZED
+
+
+def tf32_is_switched_off() -> bool:
+    """For every library in the process, whatever its own options say."""
+    return os.getenv(TF32_SWITCH) == "0"
 
 
 def _name(driver: ctypes.CDLL, index: int) -> str:

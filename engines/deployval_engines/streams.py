@@ -18,12 +18,16 @@ class Streams(Generic[State]):
         for state in states:
             self._idle.put(state)
 
+    def idle(self) -> queue.SimpleQueue[State]:
+        """For a caller that counts microseconds, and puts back what it gets."""
+        if (idle := self._idle) is None:
+            raise EngineError("This engine is closed. Open the model again.")
+        return idle
+
     @contextmanager
     def borrow(self) -> Iterator[State]:
         """Waits while all are in use."""
-        idle = self._idle
-        if idle is None:
-            raise EngineError("This engine is closed. Open the model again.")
+        idle = self.idle()
         state = idle.get()
         try:
             yield state

@@ -74,7 +74,7 @@ def install_fake_gpu(monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: [TENSORRT, CUDA, CPU])
     monkeypatch.setattr(ort, "preload_dlls", lambda: print("no cuDNN here"), raising=False)
     monkeypatch.setattr(nvidia, "gpu_names", lambda: ["Fake GPU"])
-    monkeypatch.setattr(nvidia, "driver_is_loaded", lambda: False)
+    monkeypatch.setattr(nvidia, "cuda_has_started", lambda: False)
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "")  # so that it is restored
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
     return machine

@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -164,7 +165,7 @@ def test_tf32_is_off_unless_asked_for_and_labelled_when_on(onnx_file, gpu):
 
 def test_the_tensorrt_provider_never_calls_tf32_fp32(onnx_file, gpu, monkeypatch):
     with monkeypatch.context() as late:
-        late.setattr(nvidia, "driver_is_loaded", lambda: True)
+        late.setattr(nvidia, "cuda_has_started", lambda: True)
         assert opened(onnx_file, provider="tensorrt", fast_math=True).info.precision == "tf32"
         with pytest.raises(EngineError, match="NVIDIA_TF32_OVERRIDE=0"):
             opened(onnx_file, provider="tensorrt")
@@ -189,6 +190,14 @@ def test_half_on_cuda_needs_an_fp16_file(onnx_file, gpu):
         opened(onnx_file, device="cuda:0", half=True)
 
 
+@pytest.mark.parametrize(
+    ("provider", "option"), [("cuda", "enable_cuda_graph"), ("tensorrt", "trt_cuda_graph_enable")]
+)
+def test_a_cuda_graph_is_never_replayed_on_buffers_that_move(onnx_file, gpu, provider, option):
+    with pytest.raises(EngineError, match="cuda_graph=True"):
+        opened(onnx_file, provider=provider, provider_options={option: "True"})
+
+
 def test_a_cuda_graph_keeps_one_shape(tmp_path, gpu):
     path = save_graph(tmp_path / "a.onnx", [node("Relu", ["x"], ["y"])], {"x": ["n", "w"]})
     engine = opened(path, device="cuda:0", cuda_graph=True, batch=2, streams=4)
@@ -197,3 +206,33 @@ def test_a_cuda_graph_keeps_one_shape(tmp_path, gpu):
     assert (engine.info.inputs[0].shape, engine.info.streams) == ((2, None), 1)
     with pytest.raises(EngineError, match="captured with x of shape"):
         engine.infer({"x": np.ones((2, 4), "f")})
+
+
+@pytest.mark.parametrize(("status", "started"), [(3, False), (0, True)])
+def test_a_driver_that_is_only_loaded_has_not_started_cuda(status, started, monkeypatch):
+    driver = SimpleNamespace(cuDeviceGetCount=lambda count: status)
+    monkeypatch.setattr(nvidia.ctypes, "CDLL", lambda name, mode: driver)
+
+    assert nvidia.cuda_has_started() is started
+
+
+def test_a_good_feed_does_not_excuse_the_next_one(tmp_path):
+    path = save_graph(tmp_path / "a.onnx", [node("Neg", ["x"], ["y"])], {"x": [2, 2]})
+    engine, good = opened(path), np.array([[1, 2], [3, 4]], "f")
+    bad = {"the shape": {"x": good[:1]}, "int32": {"x": good.astype("i")}, "inputs": {"z": good}}
+
+    for fed in (good, good, good.T, good.T, good.astype("d"), good.astype("d"), good + 1):
+        assert np.array_equal(engine.infer({"x": fed})["y"], -fed)
+    for cause, feed in bad.items():
+        engine.infer({"x": good})
+        with pytest.raises(EngineError, match=cause):
+            engine.infer(feed)
+
+
+def test_a_failed_call_gives_its_stream_back(tmp_path):
+    nodes, weights = [node("MatMul", ["x", "w"], ["y"])], {"w": np.eye(2, dtype="f")}
+    engine = opened(save_graph(tmp_path / "a.onnx", nodes, {"x": ["n", "k"]}, weights))
+
+    with pytest.raises(EngineError, match="ONNX Runtime failed to run"):
+        engine.infer({"x": np.ones((1, 3), "f")})
+    assert engine.infer({"x": np.ones((1, 2), "f")})["y"].tolist() == [[1, 1]]

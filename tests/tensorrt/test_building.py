@@ -144,6 +144,12 @@ def test_half_cannot_change_a_finished_plan(machine, precision):
     assert info_of(plan_file(precision="fp16"), half=True).precision == "fp16"
 
 
+def test_fast_math_is_not_called_tf32_where_nvidias_switch_forbids_it(machine, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+
+    assert info_of(convolution(), fast_math=True).precision == "fp32"
+
+
 def test_anothers_plan_with_tf32_is_not_called_fp32(machine):
     info = info_of(plan_file(precision="tf32"))
 

@@ -21,7 +21,7 @@ CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 SESSION_OPTION_PREFIX = "session."
-_TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
+_GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,10 @@ def place(ort: Any, graph: OnnxGraph, settings: EngineSettings) -> Placement:
         return _elsewhere(provider, options, graph, settings)
     if options.setdefault("device_id", str(index or 0)) != str(index or 0):
         raise EngineError("Choose the GPU with device=cuda:N, not with the option device_id.")
+    # A replayed graph writes to its first buffers, so with any others the results would be stale.
+    for name in _GRAPH_OPTIONS:
+        if _is_on(options.get(name, "")) and not settings.cuda_graph:
+            raise EngineError(f"Ask for a CUDA graph with cuda_graph=True, not with {name}.")
     if provider == CUDA:
         return _on_cuda(options, graph, settings)
     return _on_tensorrt(ort, options, graph, settings)
@@ -117,7 +121,7 @@ def _on_cuda(options: dict[str, str], graph: OnnxGraph, settings: EngineSettings
     options.setdefault("use_tf32", str(int(settings.fast_math)))
     if settings.cuda_graph:
         options["enable_cuda_graph"] = "1"
-    if precision == "fp32" and _is_on(options["use_tf32"]) and os.getenv(_TF32_SWITCH) != "0":
+    if precision == "fp32" and _is_on(options["use_tf32"]) and not nvidia.tf32_is_switched_off():
         precision = "tf32"
     notes = []
     if "DequantizeLinear" in graph.op_types:
@@ -157,15 +161,15 @@ def _on_tensorrt(
 
 def _tensorrt_float_precision(settings: EngineSettings) -> str:
     """The provider has no TF32 option, and NVIDIA's switch is read only once in a process."""
-    if not settings.fast_math and not nvidia.driver_is_loaded():
-        os.environ.setdefault(_TF32_SWITCH, "0")
-    if os.getenv(_TF32_SWITCH) == "0":
+    if not settings.fast_math and not nvidia.cuda_has_started():
+        os.environ.setdefault(nvidia.TF32_SWITCH, "0")
+    if nvidia.tf32_is_switched_off():
         return "fp32"
     if settings.fast_math:
         return "tf32"
     raise EngineError(
         "The TensorRT provider would compute in TF32, and this process can no longer turn that "
-        f"off. Start it with {_TF32_SWITCH}=0, or accept TF32 with fast_math=True."
+        f"off. Start it with {nvidia.TF32_SWITCH}=0, or accept TF32 with fast_math=True."
     )
 
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from deployval_engines.device_timing import DeviceTimes, time_stages
 from deployval_engines.errors import EngineError
-from deployval_engines.failures import as_engine_error
-from deployval_engines.feeds import checked_feed
+from deployval_engines.failures import as_engine_error, engine_error
+from deployval_engines.feeds import FeedChecker, checked_feed
 from deployval_engines.protocol import Arrays, EngineInfo
 from deployval_engines.settings import gpu_index
 from deployval_engines.streams import Streams
@@ -22,13 +22,21 @@ class HostEngine:
         self.info = info
         self._options = _run_options(ort)
         self._streams = Streams([session] * info.streams)
+        self._names = [spec.name for spec in info.outputs]
+        self._checked = FeedChecker(info.inputs)
 
     def infer(self, feed: Arrays) -> dict[str, NDArray[Any]]:
-        arrays = checked_feed(feed, self.info.inputs)
-        with self._streams.borrow() as session, as_engine_error(_run_failed(self.info)):
-            outputs = session.run(None, arrays, self._options)
-            _check_provider(session, self.info)
-        return _named(outputs, self.info)
+        # No context managers: beside a tiny model, their microseconds show in a benchmark.
+        arrays, idle = self._checked(feed), self._streams.idle()
+        session = idle.get()
+        try:
+            outputs = session.run(self._names, arrays, self._options)
+        except Exception as error:  # the runtime's exceptions have no other base in common
+            raise engine_error(_run_failed(self.info), error) from error
+        finally:
+            idle.put(session)
+        _check_provider(session, self.info)
+        return dict(zip(self._names, outputs, strict=True))
 
     def close(self) -> None:
         self._streams.close()

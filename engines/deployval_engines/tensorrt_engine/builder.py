@@ -10,6 +10,7 @@ from typing import Any
 
 from deployval_engines.digests import files_digest
 from deployval_engines.errors import EngineError
+from deployval_engines.nvidia import TF32_SWITCH
 from deployval_engines.onnx_graph import OnnxGraph
 from deployval_engines.onnx_precision import float_dtypes, graph_precision
 from deployval_engines.protocol import EngineSettings
@@ -60,7 +61,7 @@ def cache_name(
         library.version,
         gpu.name,
         gpu.capability,
-        os.environ.get("NVIDIA_TF32_OVERRIDE"),
+        os.environ.get(TF32_SWITCH),
     )
     return f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.plan"
 

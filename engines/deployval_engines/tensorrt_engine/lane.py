@@ -109,7 +109,10 @@ class Lane:
         self._shapes = None
         self._drop_graph()  # it holds the old shapes and addresses
         if profile != self._profile:
-            switched = context.set_optimization_profile_async(profile, int(self._stream))
+            try:
+                switched = context.set_optimization_profile_async(profile, int(self._stream))
+            except RuntimeError:  # unlike the other setters, it fails by raising
+                switched = False
             library.check(switched, f"switch to shape profile {profile}")
             self._profile = profile
         for name, shape in shapes.items():
@@ -180,7 +183,8 @@ class Lane:
                     "capture this plan as a graph (leave cuda_graph out)",
                 )
                 cleanup.callback(lambda: gpu.check(cuda.cudaGraphDestroy(graph), "free a graph"))
-            self._graph = gpu.check(cuda.cudaGraphInstantiate(graph, 0), "prepare a graph")
+            # cudaGraphInstantiate takes other arguments in CUDA 11, which JetPack 5 has.
+            self._graph = gpu.check(cuda.cudaGraphInstantiateWithFlags(graph, 0), "prepare a graph")
 
     def _drop_graph(self) -> None:
         graph, self._graph = self._graph, None

@@ -140,7 +140,7 @@ def _precision(layers: Counter[str], model: _Model, gpu: Gpu, settings: EngineSe
             "Leave half out, or force FP16 with a copy made by `deployval convert`."
         )
     # Not every kernel that uses TF32 says so in its name.
-    allowed_tf32 = model.built_here and settings.fast_math
+    allowed_tf32 = model.built_here and settings.fast_math and not nvidia.tf32_is_switched_off()
     if found == "fp32" and allowed_tf32 and gpu.capability >= _FIRST_GPU_WITH_TF32:
         return "tf32"
     return found

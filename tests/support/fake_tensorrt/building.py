@@ -1,5 +1,7 @@
 """The fake builder and ONNX parser."""
 
+import os
+
 import onnx
 
 from tests.support.fake_tensorrt.common import Dims, ProfilingVerbosity, Strict, planted, start
@@ -157,7 +159,7 @@ class Builder(Strict):
             return "fp16"
         if "FP16" in flags and self._machine.has_fast_fp16:
             return "fp16"
-        return "tf32" if "TF32" in flags else "fp32"
+        return "tf32" if "TF32" in flags and os.getenv("NVIDIA_TF32_OVERRIDE") != "0" else "fp32"
 
 
 def _is_quantized(network):

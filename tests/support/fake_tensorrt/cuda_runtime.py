@@ -110,7 +110,7 @@ class CudaRuntime:
         graph.work = work
         return graph
 
-    def cudaGraphInstantiate(self, graph, flags):
+    def cudaGraphInstantiateWithFlags(self, graph, flags):
         executable = self._machine.new_handle("executable graph")
         executable.work = self._machine.get(graph, "graph").work
         return executable

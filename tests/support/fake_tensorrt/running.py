@@ -157,7 +157,7 @@ class IExecutionContext(Strict):
 
     def set_optimization_profile_async(self, profile_index, stream_handle):
         if planted(self._machine, "set_optimization_profile_async"):
-            return False
+            raise RuntimeError("the profile was not set")
         self._machine.demand(type(stream_handle) is int, "a stream is passed as an int")
         self._machine.enqueue(stream_handle, lambda: None)
         self._profile = profile_index
