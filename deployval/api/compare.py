@@ -19,7 +19,6 @@ from deployval.parity.results import Comparison, link_to
 from deployval.report.comparison import comparison_page
 from deployval.report.markdown import publish
 from deployval.report.page import print_page
-from deployval.runs.folders import locked
 from deployval.runs.run import Run
 
 
@@ -48,8 +47,7 @@ def compare(
     )
     criteria, given = parse_criteria(**limits), checked_values({"data": data, **options})
     lineup = Lineup(reference, candidates, given)
-    folder = lineup.make_folder("compare", (Comparison.FILE, "reference", "candidate-[0-9]*"))
-    with locked(folder):
+    with lineup.own_folder("compare", Comparison.FILE, ("reference", "candidate-[0-9]*")) as folder:
         first = lineup.run(0, folder / "reference")
         require_reference(first)
         runs = [lineup.run(n, folder / f"candidate-{n}") for n in range(1, len(candidates) + 1)]

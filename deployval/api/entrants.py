@@ -11,14 +11,15 @@ from typing import Any
 from msgspec import structs
 
 from deployval.core.arrays import Size
-from deployval.core.errors import DeployvalError, OptionError, RecipeError
+from deployval.core.errors import DeployvalError, OptionError, RecipeError, RunError
 from deployval.core.option_parsing import checked_values, parse_options
 from deployval.core.options import DATA_OPTIONS, LIMIT_OPTIONS, TASK_OPTIONS, Options
 from deployval.model import Model, as_model
 from deployval.parity.difference import require_alike
 from deployval.pipeline.loading import LoadedModel, load_model, model_name
-from deployval.pipeline.plan import plan_validation
+from deployval.pipeline.plan import open_data, plan_validation, select_images
 from deployval.pipeline.progress import Progress
+from deployval.pipeline.recording import dataset_fingerprint
 from deployval.pipeline.validation import planned_record, validate
 from deployval.recipes.feed import fixed_size
 from deployval.recipes.recipe import Recipe
@@ -84,6 +85,22 @@ def prepare(
         else:
             return [_entrant(source, shared)], notes
     return _at_one_size(entries, notes), notes
+
+
+def require_made_on(run: Run, data: str) -> None:
+    """A stored run must not be judged in the name of another dataset."""
+    record = run.record
+    options = parse_options(_stored_settings(run, {"data": data}) | {"data": data})
+    needs = dict(needs_images=bool(record.timings), allow_unlabeled=not record.dataset.labeled)
+    dataset = open_data(record.scoring.task, options, **needs)
+    if (
+        dataset_fingerprint(dataset, select_images(dataset, options)[0])
+        != record.fingerprints.dataset
+    ):
+        raise RunError(
+            f"The run {run.folder} was made on {record.dataset.source}, and {data} has other "
+            "images, labels or classes. Pass the model to validate it there, or leave data out."
+        )
 
 
 def _entrant(source: Any, shared: Mapping[str, Any]) -> Entrant:

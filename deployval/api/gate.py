@@ -21,7 +21,6 @@ from deployval.report.gate import gate_page, refusal_page
 from deployval.report.junit import write_junit, write_junit_error
 from deployval.report.markdown import publish
 from deployval.report.page import print_page
-from deployval.runs.folders import locked
 from deployval.runs.run import Run
 from deployval.runs.writer import write_record
 
@@ -56,12 +55,13 @@ def gate(
     try:
         given = checked_values({"data": data, **options})
         result, run, stored = _judge(model, baseline, rules, latency, limits, given)
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         # A report left by an earlier job must not speak for this one.
+        cause = str(error) or type(error).__name__
         with suppress(DeployvalError):
             if junit is not None:
-                write_junit_error(junit, str(error))
-            publish(refusal_page(str(error)), markdown)
+                write_junit_error(junit, cause)
+            publish(refusal_page(cause), markdown)
         raise
     page = gate_page(result, run, stored)
     if given.get("verbose", True):
@@ -88,8 +88,7 @@ def _judge(
     entry = lineup.entries[-1]
     if latency and isinstance(entry, Run):
         raise OptionError(f"latency is measured on a model, and {entry.folder} is a stored run.")
-    folder = lineup.make_folder("gate", (GateResult.FILE, "run"))
-    with locked(folder):
+    with lineup.own_folder("gate", GateResult.FILE, ("run",)) as folder:
         run = lineup.run(-1, folder / "run")
         if (latency or rules.need_latency) and not isinstance(entry, Run):
             run = _with_latency(run, entry)

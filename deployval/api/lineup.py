@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,9 @@ from deployval.core.options import (
 from deployval.parity.difference import require_reference, require_whole
 from deployval.parity.results import GateResult
 from deployval.report.console import progress_for
-from deployval.runs.folders import choose_folder, make_room
+from deployval.runs.folders import choose_folder, locked, refuse_if_taken, remove
 from deployval.runs.run import Run, is_run
+from deployval.runs.writer import require_room
 
 if TYPE_CHECKING:
     from deployval.api.entrants import Entrant
@@ -59,20 +61,25 @@ class Lineup:
                 "nothing is run. Leave that out, or pass the model."
             )
         elif "data" in running:
-            self.notes.append("Only stored runs are given, so data was not read.")
+            from deployval.api.entrants import require_made_on
 
-    def make_folder(self, command: str, ours: Sequence[str]) -> Path:
-        """`ours` has patterns for all that the command writes, the result's file first."""
-        last = self.entries[-1]
+            require_made_on(self.stored[-1], running["data"])
+
+    @contextmanager
+    def own_folder(self, command: str, result_file: str, runs: Sequence[str]) -> Iterator[Path]:
+        """Locked, and cleared of an earlier result. `runs` has patterns for its runs' folders."""
+        last, exist_ok = self.entries[-1], self.options.exist_ok
         name = last.record.model.name if isinstance(last, Run) else last.name
         folder = choose_folder(self.options, command, Path(name).stem)
-        patterns = (*ours, SUMMARY_FILE, "report.html")
-        replaced = [path.resolve() for pattern in patterns for path in folder.glob(pattern)]
-        for run in self.stored:
-            if any(run.folder.resolve().is_relative_to(path) for path in replaced):
-                raise RunError(f"{folder} holds the run {run.folder}. Choose another save_dir.")
-        make_room(folder, patterns, self.options.exist_ok)
-        return folder
+        with locked(folder):
+            inner = [path for pattern in runs for path in folder.glob(pattern) if path.is_dir()]
+            for run in self.stored:
+                if run.folder.resolve() in map(Path.resolve, inner):
+                    raise RunError(f"{folder} holds the run {run.folder}. Choose another save_dir.")
+            files = refuse_if_taken(folder, (result_file, SUMMARY_FILE, "report.html"), exist_ok)
+            files += [file for path in inner for file in require_room(path, exist_ok)]
+            remove(reversed(files), folder)
+            yield folder
 
     def run(self, place: int, folder: Path) -> Run:
         """The stored run, or one that is now made in `folder`."""

@@ -74,7 +74,7 @@ def _checked(folders: Sequence[Any]) -> list[Path]:
     if len(folders) == 1 and isinstance(folders[0], (list, tuple)):
         folders = folders[0]
     if not folders or not all(isinstance(folder, (str, PathLike)) for folder in folders):
-        raise OptionError("report needs the folders of stored results, such as model.last_run.")
+        raise OptionError("report needs the folders that val, compare, gate or bench stored.")
     paths = {path.resolve(): path for path in (Path(folder).expanduser() for folder in folders)}
     for path in paths.values():
         kinds = (is_run, Comparison.is_at, GateResult.is_at, is_bench, is_diagnosis)

@@ -27,7 +27,7 @@ def score(
             folder = choose_folder(parsed, "score", Path(results).stem)
         else:
             folder = Path(stack.enter_context(TemporaryDirectory()))
-        run = score_results(Path(results), task, parsed, folder)
+        run = score_results(Path(results).expanduser(), task, parsed, folder)
     if parsed.verbose:
         print_run(run, saved=saved)
     return in_style(run.metrics, parsed.key_style)

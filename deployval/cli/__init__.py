@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from deployval.cli.output import tolerant_output
 from deployval.core.errors import DeployvalError, nearest_hint
 from deployval.core.version import __version__
 
@@ -34,7 +35,14 @@ INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """0: done or passed. 1: the verdict is fail, or there are findings. 2: could not run."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if not arguments or arguments[0] in ("-h", "--help", "help"):
+    with tolerant_output():
+        return _status_of(arguments)
+
+
+def _status_of(arguments: list[str]) -> int:
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:2], "--help"]
+    if not arguments or arguments[0] in ("-h", "--help"):
         print(_overview())
         return 0
     if arguments[0] == "--version":
@@ -45,7 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             return _run(arguments[0], [_as_flag(argument) for argument in arguments[1:]])
     except KeyboardInterrupt:
-        print("Interrupted. A validation can be continued with --resume.", file=sys.stderr)
+        hint = " Repeat the command with --resume to continue." * (arguments[0] == "val")
+        print(f"Interrupted.{hint}", file=sys.stderr)
         return INTERRUPTED
     except Exception as error:
         # Even a bug exits 2: Python's own status, 1, would read as a verdict.
@@ -74,6 +83,11 @@ def _as_flag(argument: str) -> str:
 def _describe(error: Exception) -> str:
     if isinstance(error, (DeployvalError, OSError)):
         return str(error)
+    if isinstance(error, UnicodeEncodeError):
+        return (
+            f"{error.object[:200]!a} is not valid text here. Set PYTHONUTF8=1; if that does not "
+            "help, it is a file's name that is not UTF-8, so rename the file."
+        )
     return f"unexpected {type(error).__name__}: {error} (DEPLOYVAL_DEBUG=1 shows where)"
 
 

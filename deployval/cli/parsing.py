@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import json
+import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, redirect_stdout
@@ -14,7 +17,7 @@ import msgspec
 from cyclopts import App, CycloptsError, Parameter
 
 from deployval.core.errors import OptionError
-from deployval.core.option_parsing import describe
+from deployval.core.option_parsing import SWITCH_WORDS, describe
 from deployval.core.options import ALIASES, PYTHON_ONLY, Options
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(Options)}
@@ -49,7 +52,7 @@ def run_command(name: str, arguments: list[str]) -> int:
         default_parameter=Parameter(negative_iterable=(), show_default=False),
     )
     try:
-        tokens = _with_implied_values(arguments)
+        tokens = _as_tokens(arguments, command)
         function, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
     except CycloptsError as error:
         raise OptionError(f"{error} See: deployval {name} --help") from None
@@ -61,7 +64,9 @@ def run_command(name: str, arguments: list[str]) -> int:
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         outcome = command(*bound.args, **keywords)
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(outcome.document)).decode())
+        # Escaped to ASCII, it is the same document in every locale.
+        text = json.dumps(msgspec.json.decode(msgspec.json.encode(outcome.document)), indent=2)
+        print(text)
     return int(outcome.failed)
 
 
@@ -99,13 +104,19 @@ def _parameter(name: str) -> inspect.Parameter:
     return _keyword(name, Annotated[str, Parameter(**settings)], None)
 
 
-def _with_implied_values(arguments: list[str]) -> list[str]:
-    """--cache and --ray are switches that may also take a value."""
-    following = [*arguments[1:], "--"]
-    return [
-        f"{argument}=true" if argument in ("--cache", "--ray") and after[:2] == "--" else argument
-        for argument, after in zip(arguments, following, strict=False)
-    ]
+def _as_tokens(arguments: list[str], command: Any) -> list[str]:
+    """Spellings that the parser would refuse: `--half false`, a bare `--cache`, and `model=`."""
+    takes_model = "model" in inspect.signature(command).parameters
+    tokens: list[str] = []
+    for argument, after in zip(arguments, [*arguments[1:], "--"], strict=False):
+        before = tokens[-1] if tokens else ""
+        if argument.lower() in SWITCH_WORDS and re.fullmatch(r"--[\w-]+", before):
+            tokens[-1] += f"={argument}"
+        elif argument in ("--cache", "--ray") and (after[:2] == "--" or os.path.isfile(after)):  # noqa: PTH113
+            tokens.append(f"{argument}=true")
+        else:
+            tokens.append(argument if takes_model else argument.removeprefix("--model="))
+    return tokens
 
 
 def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -23,7 +24,9 @@ _LISTS = {
     "dist_thresholds",
     "edge_thresholds",
 }
-_SWITCH_WORDS = {"true": True, "false": False}
+SWITCH_WORDS = {"true": True, "false": False}
+_NUMBERS = {"conf", "iou", "crop_pct", "edge_max_dist", "depth_scale"}
+_BARE_POINT = re.compile(r"^(?=\.\d)")
 
 
 def parse_options(given: Mapping[str, Any], allowed: Collection[str] | None = None) -> Options:
@@ -67,6 +70,9 @@ def checked_values(given: Mapping[str, Any]) -> dict[str, Any]:
 def _checked(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    # As from a shell variable that is not set: it would mean the working folder, or all classes.
+    if name in ("save_dir", "project", "classes") and _plain(name, value) in ("", []):
+        raise OptionError(f"{name} is empty. Give it a value, or leave it out.")
     if name in _OBJECTS:
         return value
     try:
@@ -100,18 +106,32 @@ def _path_as_text(value: Any) -> Any:
 
 def _from_text(name: str, text: str) -> Any:
     if name in _MAPPINGS:
-        # The base loader leaves a class called "no" as text.
-        entries = text if text == "index" or text.startswith("{") else f"{{{text}}}"
-        return yaml.load(entries, yaml.BaseLoader)
+        return "index" if text.lower() == "index" else _mapping(name, text)
+    if name in _NUMBERS:
+        return _BARE_POINT.sub("0", text.strip())
     if name == "shard":
         return text.split("/")
     if name in _LISTS or name == "imgsz":
         listed = text.lower().replace("x", ",") if name == "imgsz" else text
         items = [item.strip(" '\"") for item in listed.strip("[]() ").split(",") if item.strip()]
+        items = (
+            items if name in ("classes", "plugins") else [_BARE_POINT.sub("0", i) for i in items]
+        )
         return items * 2 if name == "imgsz" and len(items) == 1 else items
     if name in ("cache", "ray"):
-        return _SWITCH_WORDS.get(text.lower(), text)
+        return SWITCH_WORDS.get(text.lower(), text)
     return True if (name, text) == ("cuda_graph", "auto") else text
+
+
+def _mapping(name: str, text: str) -> dict[str, Any]:
+    # The base loader leaves a class called "no" as text.
+    entries = yaml.load(text if text.lstrip().startswith("{") else f"{{{text}}}", yaml.BaseLoader)
+    if not isinstance(entries, dict) or "" in entries.values():
+        raise OptionError(
+            f'{name}={text!r} is not valid. Write pairs as "{{a: b, c: d}}", '
+            "with a space after each colon."
+        )
+    return entries
 
 
 def _device(text: str) -> str:

@@ -26,7 +26,7 @@ class Options(Struct, frozen=True, kw_only=True):
     images: Annotated[str | None, _help("The image folder, if it cannot be told.")] = None
     val_loader: Annotated[Any, _help("In place of data: an iterable of labeled images.")] = None
     limit: Annotated[Count | None, _help("Use a seeded subset of this many images.")] = None
-    seed: Annotated[int, _help("Seeds the subset and every resampling.", ge=0)] = 0
+    seed: Annotated[int, _help("Seeds the subset and every resampling.", ge=0, lt=2**32)] = 0
     skip_bad: Annotated[bool, _help("Leave out bad images and labels, and list them.")] = False
     cache: Annotated[bool | Literal["ram", "disk"], _help("Keep images: ram or disk.")] = False
 
@@ -54,9 +54,12 @@ class Options(Struct, frozen=True, kw_only=True):
     # Engine
     engine: Annotated[str | None, _help("onnxruntime, openvino, tensorrt or pytorch.")] = None
     device: Annotated[str | None, _help("cpu or cuda:N.")] = None
-    batch: Annotated[Count | None, _help("Images a call. Default: what suits the engine.")] = None
+    batch: Annotated[
+        Annotated[int, Meta(ge=1, le=4096)] | None,
+        _help("Images a call. Default: what suits the engine."),
+    ] = None
     workers: Annotated[
-        Annotated[int, Meta(ge=0)] | None, _help("Parallel workers; 0 is strictly serial.")
+        Annotated[int, Meta(ge=0, le=1024)] | None, _help("Parallel workers; 0 is strictly serial.")
     ] = None
     threads: Annotated[Count | None, _help("CPU threads inside one engine call.")] = None
     half: Annotated[bool, _help("Run in half precision, on a GPU.")] = False

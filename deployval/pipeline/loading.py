@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from deployval.core.errors import OptionError
 from deployval.core.limits import Limits
 from deployval.core.options import Options
 from deployval.pipeline.clock import Clock
@@ -22,6 +23,7 @@ from deployval.recipes.recipe import Recipe
 from deployval.recipes.recognition import choose_recipe
 from deployval.recipes.subject import Match
 from deployval.runs.host import this_host, usable_cores
+from deployval.runs.run import is_run
 from deployval.runs.timing import Setup
 from deployval_engines.digests import files_digest
 from deployval_engines.protocol import Engine, EngineInfo, EngineSettings
@@ -93,6 +95,8 @@ def load_model(
     source: Any, options: Options, fallback: Recipe | None = None
 ) -> Iterator[LoadedModel]:
     """`fallback` is the recipe for a model without metadata. An open engine is left open."""
+    if is_run(source):
+        raise OptionError(f"{source} is a stored run, and a model is needed here.")
     settings = engine_settings(source, options)
     engine = open_engine(source, options.engine, settings)
     try:

@@ -81,7 +81,7 @@ def open_data(task: str, options: Options, **request: bool) -> Dataset:
 
 
 def make_plan(task_name: str, dataset: Dataset, model: Side, options: Options) -> Plan:
-    indices, skipped = _select(dataset, options)
+    indices, skipped = select_images(dataset, options)
     classes = None
     if dataset.labels and dataset.names:
         data = Side(str(dataset.source), dataset.names)
@@ -112,7 +112,7 @@ def bad_files_error(source: object, problems: Sequence[object]) -> DatasetError:
     )
 
 
-def _select(dataset: Dataset, options: Options) -> tuple[list[int], tuple[Skipped, ...]]:
+def select_images(dataset: Dataset, options: Options) -> tuple[list[int], tuple[Skipped, ...]]:
     chosen = np.arange(len(dataset))
     if options.limit is not None:
         # RandomState's stream is frozen, so every NumPy picks the same images.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 
 from deployval.core.options import PYTHON_ONLY, Options
 from deployval.core.version import __version__
+from deployval.datasets.dataset import Dataset
 from deployval.pipeline.loading import LoadedModel, source_text
 from deployval.pipeline.plan import Plan
 from deployval.recipes.serialization import recipe_to_data
@@ -36,7 +38,6 @@ def run_record(
     plan: Plan, model: ModelRecord, setup: Setup | None, notes: tuple[str, ...] = ()
 ) -> RunRecord:
     dataset, scoring = plan.dataset, plan.task.scoring
-    subset = list(plan.indices) if len(plan.indices) < len(dataset) else None
     engine = setup and (
         setup.engine,
         setup.device.partition(":")[0],
@@ -58,7 +59,7 @@ def run_record(
         ),
         scoring=scoring,
         fingerprints=Fingerprints(
-            dataset=fingerprint(dataset.fingerprint(), subset),
+            dataset=dataset_fingerprint(dataset, plan.indices),
             # The dataset's fingerprint has the names; without labels they are the model's.
             scoring=fingerprint(msgspec.structs.replace(scoring, names=(), traits={})),
             model=fingerprint(model.sha256, model.recipe, model.class_table, model.augment, engine),
@@ -70,6 +71,11 @@ def run_record(
         options=given_options(plan.options),
         notes=(*notes, assumed) if assumed else notes,
     )
+
+
+def dataset_fingerprint(dataset: Dataset, indices: Sequence[int]) -> str:
+    subset = list(indices) if len(indices) < len(dataset) else None
+    return fingerprint(dataset.fingerprint(), subset)
 
 
 def given_options(options: Options) -> dict[str, Any]:

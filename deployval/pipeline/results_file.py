@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from deployval.core.errors import RunError
 from deployval.core.evidence import Evidence
 from deployval.core.options import Options
 from deployval.core.truths import ImageRef
@@ -18,7 +19,7 @@ from deployval.runs.chunks import Chunk
 from deployval.runs.folders import locked
 from deployval.runs.record import ModelRecord
 from deployval.runs.run import Run
-from deployval.runs.writer import RunWriter
+from deployval.runs.writer import RunWriter, require_room
 from deployval.tasks import task_class
 from deployval.tasks.task import ResultIds
 
@@ -26,6 +27,8 @@ from deployval.tasks.task import ResultIds
 def score_results(path: Path, task: str, options: Options, folder: Path) -> Run:
     """Every entry is scored: conf, iou and max_det were its maker's to apply."""
     task_class(task)
+    if path.resolve() in map(Path.resolve, require_room(folder, options.exist_ok)):
+        raise RunError(f"{path} is part of the run in {folder}. Choose another save_dir.")
     dataset = open_data(task, options, needs_images=False)
     plan = make_plan(
         task, dataset, Side(path.name, dataset.names), replace(options, class_map="index")

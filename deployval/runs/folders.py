@@ -6,7 +6,7 @@ import itertools
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -35,8 +35,16 @@ def choose_folder(options: Options, command: str, label: str) -> Path:
 
 
 def refuse_if_taken(folder: Path, patterns: Sequence[str], exist_ok: bool) -> list[Path]:
-    """The earlier results that are in the way, if they may be replaced."""
+    """The earlier results that are in the way, if they may be replaced.
+
+    The first pattern marks them as ours. Without it, they are the user's own files.
+    """
     taken = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+    if taken and not (folder / patterns[0]).exists():
+        raise RunError(
+            f"{folder} already holds {taken[0].relative_to(folder)}, which is not from an earlier "
+            "run of this command and would be lost. Choose another save_dir, or move it away."
+        )
     if taken and not exist_ok:
         raise RunError(
             f"{folder} already holds {taken[0].name}. Choose another save_dir, "
@@ -46,14 +54,20 @@ def refuse_if_taken(folder: Path, patterns: Sequence[str], exist_ok: bool) -> li
 
 
 def make_room(folder: Path, patterns: Sequence[str], exist_ok: bool) -> None:
-    """Refuse to overwrite earlier results unasked. The first pattern marks them as ours."""
-    taken = refuse_if_taken(folder, patterns, exist_ok)
-    if (folder / patterns[0]).exists():
-        for path in taken:
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+    """Remove earlier results, if asked to. Their mark goes last, in case this is interrupted."""
+    remove(reversed(refuse_if_taken(folder, patterns, exist_ok)), folder)
+
+
+def remove(paths: Iterable[Path], home: Path) -> None:
+    """Also the folders below `home` that this leaves empty."""
+    for path in dict.fromkeys(paths):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+        with suppress(OSError):
+            for parent in list(path.relative_to(home).parents)[:-1]:
+                (home / parent).rmdir()
 
 
 @contextmanager

@@ -24,7 +24,10 @@ def differences(first: RunRecord, second: RunRecord, *, model: bool, images: boo
             if counts[0] != counts[1]
             else "the datasets differ in their labels, classes or choice of images"
         )
-    elif images and ours.images != theirs.images:
+    elif images and _left_out(first) != _left_out(second):
+        found.append("they left out different images as bad")
+    # A results file is scored without its images, so it has only their names and labels.
+    elif images and first.timings and second.timings and ours.images != theirs.images:
         found.append("the images differ, though their names and labels are equal")
     if model and ours.model != theirs.model:
         found.append(f"the models differ ({_unlike(_model(first), _model(second))})")
@@ -42,6 +45,10 @@ def same_hardware(first: RunRecord, second: RunRecord) -> bool:
 
 def hardware_of(record: RunRecord) -> str:
     return " and ".join(dict.fromkeys(t.setup.hardware for t in record.timings)) or "none"
+
+
+def _left_out(record: RunRecord) -> set[int | None]:
+    return {entry.index for entry in record.skipped} - {None}
 
 
 def _settings(record: RunRecord) -> dict[str, Any]:

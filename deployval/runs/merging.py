@@ -12,11 +12,10 @@ from msgspec.structs import replace
 from deployval.core.errors import RunError, abridged
 from deployval.core.files import read_yaml
 from deployval.core.options import Options
-from deployval.runs.chunks import read_chunk
 from deployval.runs.folders import locked
 from deployval.runs.likeness import differences
 from deployval.runs.predictions_file import write_predictions
-from deployval.runs.run import EVIDENCE_FILE, Run
+from deployval.runs.run import Run
 from deployval.runs.worst import gallery_paths
 from deployval.runs.writer import CONFIG_FILE, RunWriter
 from deployval.tasks.coco.backends import choose_backend
@@ -64,7 +63,7 @@ def merge_shards(runs: Sequence[Run], folder: Path, options: Options) -> Run:
     )
     if options.save_json:
         first.task.require("write_results", "save_json")
-    chunks = [read_chunk(run.folder / EVIDENCE_FILE) for run in runs]
+    chunks = [run.chunk() for run in runs]
     config = {**read_yaml(first.folder / CONFIG_FILE, RunError), "shard": None}
     with locked(folder):
         writer = RunWriter.start(folder, record, config, options.exist_ok)

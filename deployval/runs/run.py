@@ -13,7 +13,7 @@ import msgspec
 from deployval.core.errors import RunError
 from deployval.core.evidence import Evidence
 from deployval.core.files import read_json
-from deployval.runs.chunks import read_chunk
+from deployval.runs.chunks import Chunk, read_chunk
 from deployval.runs.record import FORMAT_VERSION, RunRecord, fingerprint
 from deployval.tasks import task_class
 from deployval.tasks.task import Task
@@ -34,7 +34,8 @@ class Run:
             return source
         if not is_run(source):
             raise RunError(f"{source} is not a run: there is no {RECORD_FILE} in it.")
-        folder = Path(source) if Path(source).is_dir() else Path(source).parent
+        path = Path(source).expanduser()
+        folder = path if path.is_dir() else path.parent
         return Run(folder, _read_record(folder / RECORD_FILE))
 
     def __fspath__(self) -> str:
@@ -53,11 +54,17 @@ class Run:
 
     @cached_property
     def evidence(self) -> Evidence:
+        return self.chunk().evidence
+
+    def chunk(self) -> Chunk:
         self.require_complete()
-        evidence = read_chunk(self.folder / EVIDENCE_FILE).evidence
-        if images_fingerprint(evidence) != self.record.fingerprints.images:
-            raise RunError(f"{self.folder / EVIDENCE_FILE} belongs to another run.")
-        return evidence
+        path, record = self.folder / EVIDENCE_FILE, self.record
+        chunk = read_chunk(path)
+        # No two runs take the same time, so the timings tell apart runs on the same images.
+        own = (record.fingerprints.images, [timing.wall_s for timing in record.timings])
+        if (images_fingerprint(chunk.evidence), [t.wall_s for t in chunk.timings]) != own:
+            raise RunError(f"{path} belongs to another run than its {RECORD_FILE}. Copy both.")
+        return chunk
 
     def require_complete(self) -> None:
         if self.record.status != "complete":
@@ -73,7 +80,7 @@ class Run:
 def is_run(source: Any) -> bool:
     if not isinstance(source, (str, PathLike)):
         return False
-    path = Path(source)
+    path = Path(source).expanduser()
     return (path if path.name == RECORD_FILE else path / RECORD_FILE).is_file()
 
 
@@ -84,6 +91,8 @@ def images_fingerprint(evidence: Evidence) -> str:
 def _read_record(path: Path) -> RunRecord:
     data = read_json(path, RunError, dict[str, Any])
     version = data.get("format_version")
+    if version is None:
+        raise RunError(f"{path} has no format_version, so deployval did not write it.")
     if version != FORMAT_VERSION:
         raise RunError(
             f"{path} has format version {version}, and this deployval reads version "

@@ -51,11 +51,12 @@ class Timing(Struct, frozen=True, kw_only=True):
         return 1000 * self.inference_s / max(self.calls, 1)
 
     def per_image_ms(self) -> dict[str, float]:
-        """A stage's time is shared over the workers that ran it side by side."""
-        share, workers = 1000 / max(self.images, 1), max(self.setup.workers, 1)
+        """A stage's time is shared over the workers that ran it side by side, one a call."""
+        share, calls = 1000 / max(self.images, 1), max(self.calls, 1)
+        workers, streams = min(max(self.setup.workers, 1), calls), min(self.setup.streams, calls)
         return {
             "speed/preprocess_ms": self.preprocess_s * share / workers,
-            "speed/inference_ms": self.inference_s * share / self.setup.streams,
+            "speed/inference_ms": self.inference_s * share / streams,
             "speed/postprocess_ms": self.postprocess_s * share / workers,
             "speed/total_ms": self.wall_s * share,
         }

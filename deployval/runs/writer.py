@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 
 from deployval.core.errors import DatasetError, RunError, abridged
 from deployval.runs.chunks import Chunk, atomic_file, read_chunk, write_chunk
-from deployval.runs.folders import make_room, refuse_if_taken
+from deployval.runs.folders import refuse_if_taken, remove
 from deployval.runs.host import library_versions, peak_memory_mb
 from deployval.runs.losses import loss_metrics
 from deployval.runs.record import RunRecord
@@ -23,9 +22,16 @@ from deployval.tasks.task import Scores, Task
 
 CONFIG_FILE = "config.yaml"
 _CHUNKS = "chunks"
+_CHUNK_FILES = f"{_CHUNKS}/[0-9]*.npz"
+# File by file, so that whatever else a user keeps in the folder outlives exist_ok.
 _RUN_FILES = (
-    *(RECORD_FILE, CONFIG_FILE, EVIDENCE_FILE, _CHUNKS, "predictions*.json", "analytics.json"),
-    *("ground_truth_yolo_pose.json", "plots", "visualize", "report.html"),
+    *(RECORD_FILE, CONFIG_FILE, EVIDENCE_FILE, _CHUNK_FILES, "analytics.json", "report.html"),
+    *("predictions.json", "predictions_bbox.json", "predictions_masks.json"),
+    "ground_truth_yolo_pose.json",
+    *("plots/confusion_matrix*.png", "plots/*metrics.png", "plots/per_class_*.png"),
+    *(f"plots/{curve}_curve*.png" for curve in ("pr", "f1", "p", "r")),
+    *("plots/samples/val_sample_*.jpg", "plots/worst/[0-9]*_*.jpg"),
+    *("visualize/correct/[0-9]*_*.jpg", "visualize/errors/[0-9]*_*.jpg"),
 )
 
 
@@ -39,8 +45,7 @@ class RunWriter:
     def start(
         folder: Path, record: RunRecord, config: Mapping[str, Any], exist_ok: bool
     ) -> RunWriter:
-        require_room(folder, exist_ok)
-        make_room(folder, _RUN_FILES, exist_ok)
+        remove(reversed(require_room(folder, exist_ok)), folder)
         write_record(folder, record)
         with atomic_file(folder / CONFIG_FILE) as file:
             file.write(yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode())
@@ -48,7 +53,7 @@ class RunWriter:
 
     @staticmethod
     def resume(run: Run) -> RunWriter:
-        paths = sorted((run.folder / _CHUNKS).glob("[0-9]*.npz"))
+        paths = sorted(run.folder.glob(_CHUNK_FILES))
         return RunWriter(run.folder, run.record, [read_chunk(path) for path in paths])
 
     def add(self, chunk: Chunk) -> None:
@@ -86,18 +91,20 @@ class RunWriter:
             versions={**library_versions(), **self.record.versions},
         )
         write_record(self.folder, record)
-        shutil.rmtree(self.folder / _CHUNKS, ignore_errors=True)
+        remove(self.folder.glob(_CHUNK_FILES), self.folder)
         return Run(self.folder, record)
 
 
-def require_room(folder: Path, exist_ok: bool) -> None:
-    """Fail before long work whose run could not be stored."""
+def require_room(folder: Path, exist_ok: bool) -> list[Path]:
+    """Fail before long work whose run could not be stored. Returns the files to be replaced."""
+    if is_run(folder) and not (folder / EVIDENCE_FILE).exists():
+        Run.open(folder)  # other tools write a run.json too, and theirs is not ours to replace
     if not exist_ok and is_run(folder) and Run.open(folder).record.status == "incomplete":
         raise RunError(
             f"{folder} holds a run that stopped early. Pass resume to continue it, "
             "or exist_ok to start again."
         )
-    refuse_if_taken(folder, _RUN_FILES, exist_ok)
+    return refuse_if_taken(folder, _RUN_FILES, exist_ok)
 
 
 def write_record(folder: Path, record: RunRecord) -> None:

@@ -64,10 +64,21 @@ def as_truth(target: Any, size: Size, names: Sequence[str]) -> Any:
     if hasattr(target, "relabeled"):
         return target
     if not isinstance(target, Mapping):
+        if target is None or as_array(target).size != 1:
+            raise DatasetError(
+                "A target is a mapping with boxes and labels, or one class as its id or name "
+                f"(not one-hot), but the loader gave {target!r:.80}."
+            )
         return ClassTruth(int(_classes(target, names)[0]))
     if not {"boxes", "labels"} <= target.keys():
         raise DatasetError(f"A target needs boxes and labels, but has {abridged(target)}.")
     classes = _classes(target["labels"], names)
+    # torchvision's boxes say how they are meant.
+    layout = getattr(getattr(target["boxes"], "format", None), "name", "XYXY")
+    if layout != "XYXY":
+        raise DatasetError(
+            f"A target's boxes must be x1, y1, x2, y2, but their format is {layout}."
+        )
     boxes = _corners(as_array(target["boxes"]).astype(np.float64), len(classes), size)
     return InstanceTruth(
         boxes,

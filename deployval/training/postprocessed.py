@@ -80,7 +80,8 @@ class _Predictor:
             found = replace(found, masks=encoded_masks(result["masks"], size))
         if self.extra == "keypoints":
             found = replace(found, keypoints=as_array(result["keypoints"]))
-        order = np.argsort(-scores, kind="stable")[: self.options.max_det]
+        order = np.argsort(-scores, kind="stable")
+        order = order[found.classes[order] >= 0][: self.options.max_det]  # -1 only pads a result
         return found.take(order[scores[order] > self.options.conf] if self.options.conf else order)
 
 

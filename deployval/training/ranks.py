@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 from deployval.core.errors import DatasetError
@@ -34,6 +34,9 @@ def is_divided(loader: Any) -> bool:
 
 def sampled_indices(loader: Any) -> Iterator[int | None]:
     """A number for each sample that this rank will see; None for one that only pads its share."""
+    batches = getattr(loader, "batch_sampler", None)
+    if getattr(batches, "drop_last", False) and _may_fall_short(batches):
+        raise DatasetError("The loader has drop_last, so its last images would go unscored.")
     if not is_divided(loader):
         yield from itertools.count()
         return
@@ -43,6 +46,10 @@ def sampled_indices(loader: Any) -> Iterator[int | None]:
         raise DatasetError("The loader's sampler has drop_last, so some images would go unscored.")
     for step, index in enumerate(sampler):
         yield index if step * sampler.num_replicas + sampler.rank < total else None
+
+
+def _may_fall_short(batches: Any) -> bool:
+    return not isinstance(batches.sampler, Sized) or len(batches.sampler) % batches.batch_size > 0
 
 
 def _sampler(loader: Any) -> Any:

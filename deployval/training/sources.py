@@ -68,6 +68,11 @@ class LoaderSource:
 
     @staticmethod
     def open(loader: Any, task: str, model_names: Sequence[str]) -> LoaderSource:
+        if isinstance(loader, (str, Path)):
+            raise OptionError(
+                f"A loader is needed here, not the path {loader}. Pass a dataset's path as data, "
+                "or to a val_fn that has a recipe."
+            )
         inner = getattr(loader, "dataset", None)
         while not hasattr(inner, "coco") and hasattr(inner, "dataset"):  # as in a Subset
             inner = getattr(inner, "dataset")  # noqa: B009
@@ -133,8 +138,9 @@ class LoaderSource:
 
 
 def _names_of(holder: Any) -> tuple[str, ...]:
-    names = getattr(holder, "names", None) or getattr(holder, "classes", None) or ()
-    return names_by_id(names, "The loader")
+    lists = (getattr(holder, attribute, None) for attribute in ("names", "classes"))
+    names = next((names for names in lists if names is not None and len(names)), ())
+    return names_by_id(names.tolist() if hasattr(names, "tolist") else names, "The loader")
 
 
 def _coco_dataset(holder: Any, task: str) -> Dataset:

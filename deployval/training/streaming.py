@@ -78,6 +78,10 @@ def collect(
         if error_of_rank:
             raise error_of_rank
     whole = Chunk.join([chunk for part, _ in outcomes for chunk in part])
+    if not len(whole.evidence) and not whole.skipped:
+        raise DatasetError(
+            f"{plan.dataset.source} gave no image to score. A generator can be read only once."
+        )
     return replace(whole, evidence=_each_image_once(whole.evidence))
 
 

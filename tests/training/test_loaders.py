@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -91,3 +93,29 @@ def test_the_loss_comes_from_the_same_forward_pass_on_onnx_runtime(shapes, items
     assert sorted(batches) == [10, 25, 25]
     assert metrics["metrics/loss/objects"] == pytest.approx(objects / 3)
     assert metrics["metrics/loss"] == pytest.approx(objects / 3 + 1)
+
+
+@pytest.mark.parametrize("target", [[0, 0, 1, 0], [], None])
+def test_a_target_that_is_not_one_class_is_refused(items, target):
+    with pytest.raises(DeployvalError, match="not one-hot"):
+        val(val_loader=[(items[0][0], target)])
+
+
+def test_a_spent_generator_is_refused_and_leaves_no_run(tmp_path):
+    with pytest.raises(DeployvalError, match="read only once"):
+        val(val_loader=iter(()))
+
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_loader_may_drop_its_last_batch_only_if_that_loses_nothing(items):
+    class Loader(list):
+        names = np.array(NAMES)
+
+    loader = Loader(items)
+    loader.batch_sampler = SimpleNamespace(drop_last=True, batch_size=6, sampler=range(60))
+    assert val(val_loader=loader)["speed/images_seen"] == 60
+
+    loader.batch_sampler.batch_size = 8
+    with pytest.raises(DeployvalError, match="drop_last"):
+        val(val_loader=loader)

@@ -1,3 +1,5 @@
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -5,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from deployval import DeployvalError
+from deployval import DeployvalError, Run
 from deployval.cli import COMMANDS
 from deployval.core.option_parsing import parse_options
 from deployval_engines import nvidia
@@ -143,3 +145,55 @@ def test_options_are_read_as_people_write_them(given, name, expected):
 def test_an_unknown_option_names_the_nearest():
     with pytest.raises(DeployvalError, match="Did you mean 'save_json'"):
         parse_options({"savejson": True})
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"save_dir": ""}, "save_dir is empty"),
+        ({"classes": []}, "classes is empty"),
+        ({"provider_options": "device_id=1"}, "Write pairs"),
+        ({"class_map": "{car:vehicle}"}, "Write pairs"),
+        ({"seed": 2**32}, "seed"),
+        ({"batch": 100_000}, "4096"),
+    ],
+)
+def test_values_that_would_mean_something_else_are_refused(given, cause):
+    with pytest.raises(DeployvalError, match=cause):
+        parse_options(given)
+
+
+def test_switches_and_numbers_are_read_as_people_type_them(shapes, capsys, tmp_path):
+    typed = ("--cache", MODEL, "--half", "false", "--save-json", "True", "--conf", ".25")
+
+    assert run_cli(capsys, "val", *typed, "--data", shapes, "--save-dir", "out").status == 0
+
+    options = Run.open("out").record.options
+    assert (options["cache"], options["save_json"], options["conf"]) == (True, True, 0.25)
+    assert "half" not in options
+    assert run_cli(capsys, "inspect", f"model={MODEL}", "--json").json["model"] == MODEL.name
+
+
+def test_neither_a_closed_pipe_nor_an_ascii_terminal_changes_a_verdict(shapes, capsys, tmp_path):
+    run_cli(capsys, "val", shutil.copyfile(MODEL, "模型.onnx"), "--data", shapes, "--save-dir", "a")
+    command = [
+        sys.executable,
+        "-m",
+        "deployval",
+        "gate",
+        "a",
+        "--baseline",
+        "a",
+        "--junit",
+        "a.xml",
+    ]
+    reader, writer = os.pipe()
+    os.close(reader)
+
+    unread = subprocess.run(command, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert unread.returncode == 0 and (tmp_path / "a.xml").exists()
+
+    ascii_only = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    plain = subprocess.run([*command, "--json"], env=ascii_only, capture_output=True)
+    assert plain.returncode == 0 and "模型.onnx passes" in json.loads(plain.stdout)["sentence"]

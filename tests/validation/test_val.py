@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import deployval
-from deployval import DeployvalError, Model, Run
+from deployval import DeployvalError, Model, Run, compare, score
 from tests.support.demo import MAP, MODEL, accuracy
 from tests.support.graphs import edited, fix_batch, multiply_output
 
@@ -192,3 +192,20 @@ def test_the_flip_finds_the_same_objects(shapes, plain):
 
     assert flipped[MAP] != plain[MAP]
     assert flipped[MAP] == pytest.approx(plain[MAP], abs=0.03)
+
+
+def test_time_is_not_shared_over_workers_that_had_nothing_to_do(shapes):
+    metrics = val(shapes, limit=1, workers=8, save_dir="one")
+
+    (timing,) = Run.open("one").record.timings
+    assert metrics["speed/inference_ms"] == pytest.approx(1000 * timing.inference_s)
+    assert metrics["speed/preprocess_ms"] == pytest.approx(1000 * timing.preprocess_s)
+
+
+def test_a_scored_results_file_compares_with_the_run_of_its_model(shapes):
+    val(shapes, save_dir="model", save_json=True)
+    score("model/predictions.json", shapes, save_dir="results", verbose=False)
+
+    (candidate,) = compare("model", "results", verbose=False).document["candidates"]
+
+    assert candidate["verdict"] == "pass" and candidate["delta"] == pytest.approx(0, abs=1e-9)
