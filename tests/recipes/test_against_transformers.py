@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -139,3 +141,10 @@ def test_a_folder_that_cannot_be_run_as_it_is_is_refused(torch, changes, message
     with pytest.raises(EngineError, match=message), loaded("saved"):
         pass
     assert not Path("ran").exists()
+
+
+def test_a_hub_model_opens_quietly_in_a_fresh_process(torch):
+    code = "from deployval_engines import open_engine; open_engine('hf:timm/resnet18.a1_in1k')"
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    assert "Fetching" not in finished.stdout + finished.stderr

@@ -87,11 +87,13 @@ def _is_transformers(module: Any) -> bool:
 def _download(source: Source) -> Path:
     """Takes `org/name` or `org/name@revision`."""
     hub = require("huggingface_hub", purpose=f"Fetching {source}", install="transformers")
+    from huggingface_hub import utils
+
     name, _, revision = (source.hub_name or "").partition("@")
     with ExitStack() as restore:
-        if not sys.stderr.isatty() and not hub.utils.are_progress_bars_disabled():
-            hub.utils.disable_progress_bars()
-            restore.callback(hub.utils.enable_progress_bars)
+        if not sys.stderr.isatty() and not utils.are_progress_bars_disabled():
+            utils.disable_progress_bars()
+            restore.callback(utils.enable_progress_bars)
         for weights in _WEIGHTS:
             patterns = ["*.json", weights, *(["*.py"] if source.trust else [])]
             files = {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
