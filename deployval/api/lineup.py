@@ -17,7 +17,7 @@ from deployval.core.options import (
     OUTPUT_FOLDER_OPTIONS,
     TASK_OPTIONS,
 )
-from deployval.parity.difference import require_reference, require_whole
+from deployval.parity.difference import require_reference, require_unedited, require_whole
 from deployval.parity.results import GateResult
 from deployval.report.console import progress_for
 from deployval.runs.folders import choose_folder, locked, refuse_if_taken, remove
@@ -47,6 +47,7 @@ class Lineup:
         self.stored = [entry for entry in self.entries if isinstance(entry, Run)]
         for run in self.stored:
             require_whole(run)
+            require_unedited(run)
         if sources and isinstance(self.entries[0], Run):
             require_reference(self.entries[0])
         running = {name: value for name, value in given.items() if name in _RUNNING_OPTIONS}

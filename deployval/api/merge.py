@@ -7,6 +7,7 @@ from typing import Any
 
 from deployval.core.option_parsing import parse_options
 from deployval.core.options import MERGE_OPTIONS
+from deployval.pipeline.plan import require_key_style
 from deployval.report.run_summary import print_run
 from deployval.runs.folders import choose_folder
 from deployval.runs.merging import merge_shards, require_all_shards
@@ -20,6 +21,7 @@ def merge(*runs: Any, **options: Any) -> dict[str, float]:
     listed = runs[0] if len(runs) == 1 and isinstance(runs[0], (list, tuple)) else runs
     shards = [Run.open(run) for run in listed]
     require_all_shards(shards)
+    require_key_style(type(shards[0].task), parsed)
     folder = choose_folder(parsed, "val", f"{Path(shards[0].record.model.name).stem}_merged")
     run = merge_shards(shards, folder, parsed)
     if parsed.verbose:

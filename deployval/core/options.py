@@ -124,7 +124,8 @@ TASK_OPTIONS = (
     "edge_max_dist",
     "edge_thresholds",
 )
-DATASET_OPTIONS = ("keypoints_json", "depth_scale")
+DATASET_OPTION_TASKS = {"keypoints_json": "pose", "depth_scale": "depth"}
+DATASET_OPTIONS = tuple(DATASET_OPTION_TASKS)
 PYTHON_ONLY = ("val_loader", "val_loss", "loss_fn")
 
 # Groups, for commands that take only some of the options.

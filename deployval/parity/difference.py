@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -137,6 +138,20 @@ def require_whole(run: Run) -> None:
             "The run {} is incomplete: it is only shard {}/{}. Join the shards with "
             "`deployval merge`.".format(run.folder, *run.record.shard)
         )
+
+
+def require_unedited(run: Run) -> None:
+    """A verdict reads both the stored figures and the evidence, so they must say the same."""
+    scored = run.task.reduce(run.evidence).metrics if run.record.dataset.labeled else {}
+    key = run.task.main_key
+    # Keys that a later release adds are not missed.
+    for name in scored.keys() & {key, *run.record.metrics}:
+        stored = run.record.metrics.get(name, math.nan)
+        if not math.isclose(stored, scored[name], rel_tol=1e-6, abs_tol=1e-6):
+            raise RunError(
+                f"{run.folder} has {stored:g} for {name}, but its evidence gives {scored[name]:g}. "
+                "Validate again. To change a limit, use keep or rules, and leave the run as it is."
+            )
 
 
 def require_reference(run: Run) -> None:

@@ -14,6 +14,7 @@ from deployval.parity.figures import (
     LATENCY_PREFIX,
     figures_of,
     info_of,
+    is_cost,
     is_defined,
     is_timing,
     number,
@@ -101,6 +102,8 @@ def _hint(written: str, figures: Mapping[str, float], run: Run) -> str:
         return " It holds no latency: make it with `deployval gate MODEL --latency`."
     if name in (AGREEMENT, "recall_at_best_conf") and AGREEMENT not in figures:
         return " That key needs a baseline."
+    if not run.record.dataset.labeled and not is_cost(name):
+        return f" No labels were found for {run.record.dataset.source}."
     usable = [key for key in figures if not info_of(run, key).misnamed]
     if name.startswith(CLASS_PREFIX):
         return nearest_hint(written, usable) + " Only a class that has labels has keys."

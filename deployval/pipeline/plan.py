@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from deployval.core.errors import DatasetError, OptionError, OutputError
 from deployval.core.limits import Limits
-from deployval.core.options import DATASET_OPTIONS, TASK_OPTIONS, Options
+from deployval.core.options import DATASET_OPTION_TASKS, DATASET_OPTIONS, TASK_OPTIONS, Options
 from deployval.datasets import open_dataset
 from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.pipeline.classes import ClassMapping, Side, map_classes
@@ -75,6 +75,7 @@ def open_data(task: str, options: Options, **request: bool) -> Dataset:
     if options.data is None:
         raise OptionError("No dataset is given. Pass data: a YAML, a COCO JSON or a folder.")
     extras = options.given(DATASET_OPTIONS)
+    _refuse_unused(task, (name for name in extras if DATASET_OPTION_TASKS[name] != task))
     return open_dataset(
         DatasetRequest(options.data, task, options.split, options.images, options=extras, **request)
     )
@@ -126,12 +127,20 @@ def select_images(dataset: Dataset, options: Options) -> tuple[list[int], tuple[
     return [index for index in chosen.tolist() if index not in bad], skipped
 
 
-def _make_task(scoring: Scoring, options: Options) -> Task:
-    kind = task_class(scoring.task)
-    for name in scoring.options.keys() - set(kind.options):
-        raise OptionError(f"The task {scoring.task} does not use {name}. Leave it out.")
+def require_key_style(kind: type[Task], options: Options) -> None:
     if options.key_style == "coco" and "eval_max_det" not in kind.options:
         raise OptionError("key_style=coco has names only for the tasks detect and segment.")
+
+
+def _refuse_unused(task: str, names: Iterable[str]) -> None:
+    for name in names:
+        raise OptionError(f"The task {task} does not use {name}. Leave it out.")
+
+
+def _make_task(scoring: Scoring, options: Options) -> Task:
+    kind = task_class(scoring.task)
+    _refuse_unused(scoring.task, scoring.options.keys() - set(kind.options))
+    require_key_style(kind, options)
     task = kind(scoring, choose_backend(options.eval_backend, options.faster_coco_eval))
     if options.augment:
         task.require("merge_mirrored", "augment")

@@ -78,5 +78,8 @@ def read_chunk(path: Path) -> Chunk:
             columns = {name: archive[f"column/{name}"] for name in names}
             counts = {name: archive[f"count/{name}"] for name in names}
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise RunError(f"{path} is missing or damaged ({error}). Copy the run again.") from error
+        raise RunError(
+            f"{path} is missing or damaged. Copy the run again; if it is kept in Git, see that "
+            "this file is not ignored, and that Git LFS has fetched it."
+        ) from error
     return Chunk(Evidence(header.images, columns, counts), header.timings, header.skipped)

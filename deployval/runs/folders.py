@@ -64,7 +64,7 @@ def remove(paths: Iterable[Path], home: Path) -> None:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
-            path.unlink()
+            path.unlink(missing_ok=True)
         with suppress(OSError):
             for parent in list(path.relative_to(home).parents)[:-1]:
                 (home / parent).rmdir()

@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from deployval.runs.record import RunRecord
+from deployval.runs.record import RunRecord, fingerprint
 
 
 def differences(first: RunRecord, second: RunRecord, *, model: bool, images: bool) -> list[str]:
     """Empty if the labels and scoring settings, and if asked the model and pixels, are equal."""
     ours, theirs = first.fingerprints, second.fingerprints
     found = []
-    if ours.scoring != theirs.scoring:
+    if fingerprint(_settings(first)) != fingerprint(_settings(second)):
         found.append(
             f"the scoring settings differ ({_unlike(_settings(first), _settings(second))})"
         )

@@ -206,7 +206,7 @@ def test_rules_that_could_pass_by_accident_are_refused(baseline, rules, cause):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda record: record["metrics"].update({MAP: -1}), "undefined|no defined value"),
+        (lambda record: record["metrics"].update({MAP: -1}), "its evidence gives"),
         (lambda record: record["metrics"].update({MAP: float("nan")}), "NaN"),
         (lambda record: record["metrics"].update({"speed/total_ms": -1}), "undefined"),
         (lambda record: record.update(status="incomplete"), "incomplete"),

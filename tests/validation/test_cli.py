@@ -79,6 +79,7 @@ def _with(*arguments):
         (_with("--split", "valid"), "val, test or train"),
         (_with("--imgsz", "256"), "takes only 128x128"),
         (_with("--iou-thresholds", "0.5"), "does not use iou_thresholds"),
+        (_with("--depth-scale", "5"), "does not use depth_scale"),
         (_with("--recipe", "yolx"), "Did you mean 'yolox'"),
         (_with("--half"), "half"),
     ],

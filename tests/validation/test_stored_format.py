@@ -54,6 +54,24 @@ def test_the_evidence_of_another_run_on_the_same_images_is_refused():
         gate("mixed", STORED)
 
 
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda record: record["metrics"].update({MAP: 0.2}), "its evidence gives"),
+        (lambda record: record["metrics"].pop(MAP), "its evidence gives"),
+        (lambda record: record["scoring"].update(conf=0.5), "conf: 0.5 and 0.001"),
+    ],
+)
+def test_an_edited_baseline_is_refused(tmp_path, edit, cause):
+    path = shutil.copytree(STORED, tmp_path / "edited") / "run.json"
+    record = json.loads(path.read_text())
+    edit(record)
+    path.write_text(json.dumps(record))
+
+    with pytest.raises(DeployvalError, match=cause):
+        gate(STORED, path.parent)
+
+
 def test_a_stored_run_is_not_judged_in_the_name_of_another_dataset(shapes):
     rules = {MAP: {"min": 0.5}}
 
