@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,12 +14,12 @@ from deployval.core.options import Options
 from deployval.pipeline.loading import asks_for_gpu, load_model, source_text
 from deployval.pipeline.plan import plan_validation
 from deployval.pipeline.progress import Progress
+from deployval.pipeline.ray_cluster import ray_cluster
 from deployval.pipeline.validation import run_label, validate
 from deployval.runs.folders import choose_folder
 from deployval.runs.merging import merge_shards, require_all_shards
 from deployval.runs.run import Run
 from deployval.runs.writer import require_room
-from deployval_engines.packages import require
 
 _SHARDS_A_SLOT = 4  # a lost worker then costs a quarter of its share, and slow nodes do less
 _FEWEST_IMAGES_A_SHARD = 8
@@ -33,17 +31,19 @@ def validate_on_ray(source: Any, options: Options, progress: Progress) -> Run:
         raise OptionError("ray needs the model as a file or a hub name, which every node can open.")
     resources = {"num_cpus": 1, "num_gpus": int(asks_for_gpu(source, options))}
     source, for_shards = _absolute(source), _shard_options(options, bool(resources["num_gpus"]))
-    with _cluster(options.ray) as ray, TemporaryDirectory() as scratch:
+    with ray_cluster(options.ray) as (ray, environment), TemporaryDirectory() as scratch:
         slots = int(ray.cluster_resources().get("GPU" if resources["num_gpus"] else "CPU", 0))
         if not slots:
             raise OptionError("The Ray cluster has no node with the device that is asked for.")
         remote = ray.remote(**resources, max_retries=5)(_answer)
-        images, label = _result(ray, remote.remote(_survey, source, for_shards))
+        images, label = _result(ray, remote.remote(environment, _survey, source, for_shards))
         folder = choose_folder(options, "val", label)
         require_room(folder, options.exist_ok)
         count = max(min(slots * _SHARDS_A_SLOT, images // _FEWEST_IMAGES_A_SHARD), 1)
         waiting = [
-            remote.remote(_run_shard, source, replace(for_shards, shard=(number, count)))
+            remote.remote(
+                environment, _run_shard, source, replace(for_shards, shard=(number, count))
+            )
             for number in range(1, count + 1)
         ]
         shards = []
@@ -60,28 +60,10 @@ def validate_on_ray(source: Any, options: Options, progress: Progress) -> Run:
         return merge_shards(shards, folder, options)
 
 
-@contextmanager
-def _cluster(address: bool | str) -> Iterator[Any]:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    ray = require("ray", purpose="The option ray", install="ray")
-    if ray.is_initialized():  # the caller's own connection
-        yield ray
-        return
-    local = {"address": "local", "include_dashboard": False}
-    settings = local if address is True else {"address": address}
-    try:
-        ray.init(**settings, log_to_driver=False, logging_level="ERROR")
-    except (ConnectionError, ValueError) as error:
-        raise RunError(f"There is no Ray cluster at {address}: {error}") from error
-    try:
-        yield ray
-    finally:
-        ray.shutdown()
-
-
 def _shard_options(options: Options, on_gpu: bool) -> Options:
     """A shard gets one core, or one GPU, which Ray always presents as the first."""
     paths = {name: _absolute(getattr(options, name)) for name in _PATH_OPTIONS}
+    paths["plugins"] = tuple(map(_absolute, options.plugins))
     share = {"device": "cuda:0"} if on_gpu else {"workers": 0, "threads": 1}
     return replace(options, **paths, **share, ray=False, project=None, name=None, save_json=False)
 
@@ -92,8 +74,9 @@ def _absolute(value: Any) -> Any:
     return str(Path(text).absolute()) if text and Path(text).exists() else value
 
 
-def _answer(work: Any, *arguments: Any) -> Any:
+def _answer(environment: dict[str, str], work: Any, *arguments: Any) -> Any:
     """Our errors come back as values, since Ray would bury them in a traceback."""
+    os.environ.update(environment)
     try:
         return work(*arguments)
     except DeployvalError as error:
