@@ -141,11 +141,12 @@ def _chunk(batches: Sequence[Measured], setup: Setup, wall_s: float) -> Chunk:
 
 
 def _with_further_problems(plan: Plan, first: Sequence[Skipped]) -> DatasetError:
+    if plan.dataset.format == "loader":
+        return DatasetError(f"Image {first[0].index} of the loader: {first[0].problem}")
     problems = {entry.index: entry.problem for entry in first}
     deadline = perf_counter() + _SEARCH_SECONDS
     start = min(index or 0 for index in problems) - 32  # batches finish out of order
-    on_disk = plan.indices if plan.dataset.format != "loader" else ()
-    for index in (index for index in on_disk if index >= start):
+    for index in (index for index in plan.indices if index >= start):
         if perf_counter() > deadline:
             break
         try:

@@ -16,7 +16,12 @@ _PREFIX = "loss/"
 def loss_columns(returned: Any) -> Row:
     """From what `loss_fn` returns: one number, or the weighted components by name."""
     parts = returned if isinstance(returned, Mapping) else {"total": returned}
-    columns = {f"{_PREFIX}{name}": np.array([float(value)]) for name, value in parts.items()}
+    try:
+        columns = {f"{_PREFIX}{name}": np.array([float(value)]) for name, value in parts.items()}
+    except (TypeError, ValueError, RuntimeError):
+        raise OutputError(
+            f"loss_fn must return a number, or a mapping of numbers, but gave {returned!r:.120}."
+        ) from None
     for name, value in columns.items():
         if not np.isfinite(value).all():
             raise OutputError(f"loss_fn returned {value[0]} for {name}.")

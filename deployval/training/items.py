@@ -16,6 +16,9 @@ from deployval.core.truths import ClassTruth, InstanceTruth
 from deployval.datasets.columns import box_areas
 from deployval.datasets.images import read_image
 
+# For the tasks that a mapping can describe, what it holds besides boxes and labels.
+EXTRA_FIELDS = {"detect": (), "point": (), "segment": ("masks",), "pose": ("keypoints",)}
+
 
 def as_array(value: Any) -> Array:
     if hasattr(value, "detach"):
@@ -59,20 +62,22 @@ def as_image(image: Any) -> Image:
     return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))[..., ::-1])
 
 
-def as_truth(target: Any, size: Size, names: Sequence[str]) -> Any:
+def as_truth(target: Any, size: Size, names: Sequence[str], task: str) -> Any:
     """A mapping with boxes and labels, a class, or a truth of our own types."""
     if hasattr(target, "relabeled"):
         return target
-    if not isinstance(target, Mapping):
-        if target is None or as_array(target).size != 1:
-            raise DatasetError(
-                "A target is a mapping with boxes and labels, or one class as its id or name "
-                f"(not one-hot), but the loader gave {target!r:.80}."
-            )
-        return ClassTruth(int(_classes(target, names)[0]))
-    if not {"boxes", "labels"} <= target.keys():
-        raise DatasetError(f"A target needs boxes and labels, but has {abridged(target)}.")
+    if task not in EXTRA_FIELDS:
+        return _class_truth(target, names, task)
+    needed = ("boxes", "labels", *EXTRA_FIELDS[task])
+    if not isinstance(target, Mapping) or not set(needed) <= target.keys():
+        found = f"has {abridged(target)}" if isinstance(target, Mapping) else f"is {target!r:.80}"
+        raise DatasetError(f"A target must be a mapping with {abridged(needed)}, but {found}.")
     classes = _classes(target["labels"], names)
+    for name in target.keys() & {"area", "iscrowd", *EXTRA_FIELDS[task]}:
+        if len(target[name]) != len(classes):
+            raise DatasetError(
+                f"A target has {len(classes)} labels, but {len(target[name])} {name}."
+            )
     # torchvision's boxes say how they are meant.
     layout = getattr(getattr(target["boxes"], "format", None), "name", "XYXY")
     if layout != "XYXY":
@@ -88,6 +93,16 @@ def as_truth(target: Any, size: Size, names: Sequence[str]) -> Any:
         masks=encoded_masks(target["masks"], size) if "masks" in target else None,
         keypoints=as_array(target["keypoints"]).astype(float) if "keypoints" in target else None,
     )
+
+
+def _class_truth(target: Any, names: Sequence[str], task: str) -> ClassTruth:
+    if task != "classify":
+        raise DatasetError(f"A loader's labels cannot be read for the task {task}. Pass data.")
+    if target is None or isinstance(target, Mapping) or as_array(target).size != 1:
+        raise DatasetError(
+            f"A target must be one class, as its id or name and not one-hot, but is {target!r:.80}."
+        )
+    return ClassTruth(int(_classes(target, names)[0]))
 
 
 def encoded_masks(masks: Any, size: Size) -> Array:

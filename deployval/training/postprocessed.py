@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from deployval.core.arrays import Size
-from deployval.core.errors import DatasetError, OutputError
+from deployval.core.errors import DatasetError, OutputError, abridged
 from deployval.core.options import Options
 from deployval.core.predictions import Instances
 from deployval.datasets.dataset import Dataset
@@ -23,7 +23,7 @@ from deployval.pipeline.recording import run_record
 from deployval.recipes.feed import Prepared
 from deployval.runs.record import ModelRecord
 from deployval.runs.run import Run
-from deployval.training.items import as_array, encoded_masks
+from deployval.training.items import EXTRA_FIELDS, as_array, encoded_masks
 from deployval.training.sources import LoaderSource
 from deployval.training.streaming import collect, plan_stream, store
 from deployval_engines.protocol import EngineSettings
@@ -36,7 +36,7 @@ class _Predictor:
     postprocessor: Any
     device: str
     options: Options
-    extra: str | None  # the field of a result that the task needs besides the boxes
+    extras: Sequence[str]  # the fields of a result that the task needs besides the boxes
 
     def __call__(
         self, images: Sequence[Any], clock: Clock, on_outputs: OutputsHook | None = None
@@ -49,6 +49,10 @@ class _Predictor:
                 "has orig_size (width, height). For plain images, pass a recipe."
             )
         sizes = [image.image_size for image in images]
+        if len(shapes := {image.tensor.shape for image in images}) > 1:
+            raise DatasetError(
+                f"A batch has images of the shapes {abridged(shapes)}. Pad them alike."
+            )
         half = getattr(torch, self.options.amp_dtype)
         with torch.no_grad():
             with clock.stage("preprocess"):
@@ -62,7 +66,8 @@ class _Predictor:
             with clock.stage("postprocess"):
                 widths_first = torch.tensor([size[::-1] for size in sizes], device=self.device)
                 results = self.postprocessor(outputs, widths_first)
-                if len(results) != len(sizes) or not isinstance(results[0], Mapping):
+                is_list = isinstance(results, Sequence) and len(results) == len(sizes)
+                if not (is_list and isinstance(results[0], Mapping)):
                     raise OutputError(
                         "The postprocessor must return one mapping of boxes, scores and labels "
                         "for each image. pydfine's does so unless it is in deploy mode."
@@ -70,15 +75,24 @@ class _Predictor:
                 return [self._instances(results[i], size, i) for i, size in enumerate(sizes)]
 
     def _instances(self, result: Mapping[str, Any], size: Size, slot: int) -> Instances:
-        for name in {"boxes", "scores", "labels", self.extra or "boxes"} - result.keys():
+        for name in {"boxes", "scores", "labels", *self.extras} - result.keys():
             raise OutputError(f"The postprocessor returned {list(result)}, without {name}.")
-        boxes, scores = as_array(result["boxes"]).reshape(-1, 4), as_array(result["scores"])
+        boxes, scores, labels = (as_array(result[name]) for name in ("boxes", "scores", "labels"))
+        counts = {boxes.size / 4, scores.size, labels.size, *(len(result[n]) for n in self.extras)}
+        if len(counts) > 1:
+            raise OutputError(
+                "The postprocessor must return four corners, a score and a label for each object, "
+                f"but their shapes are {boxes.shape}, {scores.shape} and {labels.shape}"
+                + "".join(f", with {len(result[name])} {name}" for name in self.extras)
+                + "."
+            )
+        boxes, scores = boxes.reshape(-1, 4), scores.reshape(-1)
         if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
             raise NonFiniteError("postprocessed boxes or scores hold NaN or infinity", slot)
-        found = Instances(boxes, scores, as_array(result["labels"]).astype(np.int32))
-        if self.extra == "masks":
+        found = Instances(boxes, scores, labels.reshape(-1).astype(np.int32))
+        if "masks" in self.extras:
             found = replace(found, masks=encoded_masks(result["masks"], size))
-        if self.extra == "keypoints":
+        if "keypoints" in self.extras:
             found = replace(found, keypoints=as_array(result["keypoints"]))
         order = np.argsort(-scores, kind="stable")
         order = order[found.classes[order] >= 0][: self.options.max_det]  # -1 only pads a result
@@ -102,8 +116,9 @@ def validate_postprocessed(
         source = replace(source, dataset=dataset)
         plan = plan_stream(task, source, Side(name, labels), options)
         setup = setup_of(engine.info, getattr(source.loader, "batch_size", None) or 1, workers=0)
-        extra = {"segment": "masks", "pose": "keypoints"}.get(task)
-        predictor = _Predictor(module, postprocessor, engine.info.device, options, extra)
+        predictor = _Predictor(
+            module, postprocessor, engine.info.device, options, EXTRA_FIELDS[task]
+        )
         batches = source.batches(plan, None)
         whole = collect(plan, predictor, setup, batches, lambda count: None, across_ranks=True)
     record = run_record(plan, ModelRecord(name=name, sha256=engine.info.weights_digest), setup)

@@ -63,26 +63,27 @@ class FileSource:
 @dataclass(frozen=True)
 class LoaderSource:
     loader: Any
+    task: str
     dataset: Dataset
     names_are_the_models: bool = False
 
     @staticmethod
     def open(loader: Any, task: str, model_names: Sequence[str]) -> LoaderSource:
-        if isinstance(loader, (str, Path)):
+        if loader is None or isinstance(loader, (str, Path)):
             raise OptionError(
-                f"A loader is needed here, not the path {loader}. Pass a dataset's path as data, "
+                f"A loader is needed here, not {loader}. Pass a dataset's path as data, "
                 "or to a val_fn that has a recipe."
             )
         inner = getattr(loader, "dataset", None)
         while not hasattr(inner, "coco") and hasattr(inner, "dataset"):  # as in a Subset
             inner = getattr(inner, "dataset")  # noqa: B009
         if hasattr(inner, "coco"):
-            return LoaderSource(loader, _coco_dataset(inner, task))
+            return LoaderSource(loader, task, _coco_dataset(inner, task))
         own = _names_of(loader) or _names_of(inner)
         names = own or tuple(model_names) or tuple(map(str, range(_UNNAMED_CLASSES)))
         labels, ids = _LabelsToCome(len(names)), tuple(range(len(names)))
         return LoaderSource(
-            loader, Dataset(_SOURCE, "loader", _SOURCE, (), labels, names, ids), not own
+            loader, task, Dataset(_SOURCE, "loader", _SOURCE, (), labels, names, ids), not own
         )
 
     def batches(self, plan: Plan, batch: int | None) -> Iterator[list[Job]]:
@@ -120,7 +121,7 @@ class LoaderSource:
 
     def _labels(self, image_id: Any, target: Any, size: Size) -> tuple[str, Any]:
         if not self.dataset.entries:
-            return str(image_id), as_truth(target, size, self.dataset.names)
+            return str(image_id), as_truth(target, size, self.dataset.names, self.task)
         place = self._places.get(str(image_id)) if "image_id" in target else None
         if place is None or self.dataset.labels is None:
             raise DatasetError(f"Each target needs an image_id of dataset.coco; got {image_id!r}.")

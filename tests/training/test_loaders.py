@@ -7,6 +7,7 @@ from PIL import Image
 from deployval import DeployvalError, Model
 from deployval.datasets import DatasetRequest, open_dataset
 from deployval.demo.shapes import NAMES
+from deployval.training.items import as_truth
 from tests.support.demo import MODEL, accuracy
 
 
@@ -95,10 +96,25 @@ def test_the_loss_comes_from_the_same_forward_pass_on_onnx_runtime(shapes, items
     assert metrics["metrics/loss"] == pytest.approx(objects / 3 + 1)
 
 
-@pytest.mark.parametrize("target", [[0, 0, 1, 0], [], None])
-def test_a_target_that_is_not_one_class_is_refused(items, target):
-    with pytest.raises(DeployvalError, match="not one-hot"):
-        val(val_loader=[(items[0][0], target)])
+@pytest.mark.parametrize(
+    ("task", "target", "cause"),
+    [
+        ("classify", [0, 0, 1, 0], "not one-hot"),
+        ("classify", None, "one class"),
+        ("detect", 1, "mapping with boxes, labels"),
+        ("segment", {"boxes": [[1, 1, 9, 9]], "labels": [0]}, "boxes, labels, masks"),
+        ("detect", {"boxes": [[1, 1, 9, 9]], "labels": [0], "iscrowd": [0, 1]}, "2 iscrowd"),
+        ("depth", np.ones((20, 20)), "Pass data"),
+    ],
+)
+def test_a_target_that_does_not_fit_the_task_is_refused(task, target, cause):
+    with pytest.raises(DeployvalError, match=cause):
+        as_truth(target, (20, 20), NAMES, task)
+
+
+def test_a_loss_that_is_no_number_is_refused(shapes):
+    with pytest.raises(DeployvalError, match="must return a number"):
+        val(shapes, val_loss=True, loss_fn=lambda outputs, targets: (1.0, {}))
 
 
 def test_a_spent_generator_is_refused_and_leaves_no_run(tmp_path):

@@ -124,3 +124,17 @@ def test_two_ranks_score_like_one_and_count_no_padding(trained, loader, tmp_path
         metrics = json.loads(rank.communicate(timeout=300)[0].splitlines()[-1])
         assert metrics["speed/images_seen"] == 25
         assert accuracy(metrics) == pytest.approx(accuracy(alone), abs=1e-6)
+
+
+def test_a_postprocessors_padding_is_dropped_and_its_ragged_result_refused():
+    box = [2.0, 3, 12, 15]
+    loader = [(torch.zeros(3, 24, 24), {"boxes": [box], "labels": [0], "orig_size": (24, 24)})]
+
+    def scored(**result):
+        module = torch.nn.Conv2d(3, 1, 1)
+        return deployval.evaluate(module, lambda *_: [result], loader, names=["a"])["AP"]
+
+    padded = dict(boxes=[[0, 0, 1, 1], box], scores=[[1.0], [0.5]], labels=[[-1], [0]])
+    assert scored(**padded) == pytest.approx(1)
+    with pytest.raises(deployval.DeployvalError, match="a score and a label for each"):
+        scored(boxes=[[0, 0, 1, 1], box], scores=[1.0], labels=[0])
