@@ -100,8 +100,9 @@ def _parameter(name: str) -> inspect.Parameter:
     settings: dict[str, Any] = {"help": describe(name) + shown, "alias": aliases}
     if is_switch:
         negative = None if default is not False else ()
-        return _keyword(name, Annotated[bool, Parameter(negative=negative, **settings)], default)
-    return _keyword(name, Annotated[str, Parameter(**settings)], None)
+        switch = Annotated[bool | None, Parameter(negative=negative, **settings)]
+        return _keyword(name, switch, default)
+    return _keyword(name, Annotated[str | None, Parameter(**settings)], None)
 
 
 def _as_tokens(arguments: list[str], command: Any) -> list[str]:

@@ -198,3 +198,10 @@ def test_neither_a_closed_pipe_nor_an_ascii_terminal_changes_a_verdict(shapes, c
     ascii_only = {**os.environ, "PYTHONIOENCODING": "ascii"}
     plain = subprocess.run([*command, "--json"], env=ascii_only, capture_output=True)
     assert plain.returncode == 0 and "模型.onnx passes" in json.loads(plain.stdout)["sentence"]
+
+
+@pytest.mark.full
+def test_commands_run_once_pydantic_is_imported(shapes, capsys):
+    pytest.importorskip("pydantic")  # the parser then checks each default against its type
+
+    assert run_cli(capsys, "val", MODEL, "--data", shapes, "--limit", "2").status == 0
