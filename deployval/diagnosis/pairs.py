@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from deployval.core.arrays import Array
 from deployval.core.boxes import box_iou
 from deployval.core.predictions import Instances
@@ -15,5 +17,5 @@ def best_partners(found: Instances, expected: Any, same_class: bool) -> tuple[Ar
     close = box_iou(found.boxes, expected.boxes) >= SAME_OBJECT
     if same_class:
         close &= found.classes[:, None] == expected.classes
-    (objects,) = close.any(axis=0).nonzero()
+    objects = np.flatnonzero(close.any(axis=0))
     return objects, close[:, objects].argmax(axis=0) if len(objects) else objects

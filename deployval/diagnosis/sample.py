@@ -44,7 +44,9 @@ def draw_sample(plan: Plan, include: Sequence[str] = ()) -> Sample:
     load = lru_cache(SEARCH_IMAGES)(plan.dataset.load)
     named = [_index_of(name, plan) for name in include]
     shuffled = np.random.RandomState(options.seed).permutation(plan.indices).tolist()
-    refs, truths, skipped = {}, {}, len(plan.skipped)
+    refs: dict[int, ImageRef] = {}
+    truths: dict[int, Any] = {}
+    skipped = len(plan.skipped)
     for index in dict.fromkeys(named + shuffled):
         if len(refs) == max(options.limit or MOST_IMAGES, len(named)):
             break

@@ -75,6 +75,7 @@ def test_nan_on_one_named_image_is_traced_to_its_node(shapes, tmp_path):
     assert (finding.cause, finding.images, finding.nodes) == ("non_finite", (white,), (root,))
 
 
+@pytest.mark.full
 def test_an_overflow_in_a_cast_is_non_finite_first_and_then_names_its_cause(shapes):
     surgery = Surgery(MODEL).at_boxes(
         lambda add, boxes: planting.through_fp16(add, times(4)(add, boxes))
@@ -86,6 +87,7 @@ def test_an_overflow_in_a_cast_is_non_finite_first_and_then_names_its_cause(shap
     assert (first.cause, first.nodes, second.cause) == ("non_finite", (cast,), "fp16_overflow")
 
 
+@pytest.mark.full
 def test_the_command_for_an_overflow_gives_a_half_precision_model_that_works(capsys, shapes):
     planted = Surgery(MODEL).at_input(planting.through_a_square).saved()
     (finding,) = deployval.diagnose(planted, shapes, **FEW).findings
@@ -107,6 +109,7 @@ def test_a_table_with_its_axes_exchanged_is_a_box_format(shapes):
     assert "channels_last" in finding.evidence
 
 
+@pytest.mark.full
 def test_a_name_that_val_refuses_is_put_right_by_the_overlaps(shapes):
     renamed = Surgery(MODEL).with_recipe("red circle", "moon").saved()
 

@@ -160,6 +160,7 @@ def test_with_a_reference_no_labels_are_needed(detector, shapes, tmp_path, cause
     assert (causes(diagnosis), diagnosis.key) == ([cause], "agreement")
 
 
+@pytest.mark.full
 def test_equal_graphs_put_the_blame_on_the_recipe_that_differs(detector, shapes):
     planted = Surgery(detector.path).with_recipe(*detector.resize).saved()
 
@@ -169,6 +170,7 @@ def test_equal_graphs_put_the_blame_on_the_recipe_that_differs(detector, shapes)
     assert "agree on 100%" in " ".join(diagnosis.notes)
 
 
+@pytest.mark.full
 def test_the_mapping_that_the_overlaps_suggest_is_shown(demo_detector, shapes):
     order = [2, 0, 3, 1]
     planted = Surgery(demo_detector.path).at_scores(reordered(order)).saved()
@@ -178,6 +180,7 @@ def test_the_mapping_that_the_overlaps_suggest_is_shown(demo_detector, shapes):
     assert finding.class_map == {ours: NAMES[theirs] for ours, theirs in enumerate(order)}
 
 
+@pytest.mark.full
 def test_a_reference_tells_the_factor_by_which_scores_shrank(demo_detector, shapes):
     planted = Surgery(demo_detector.path).at_scores(times(0.7)).saved()
 

@@ -96,7 +96,7 @@ def _units(case: Case, head: Any) -> list[Aspect]:
         return [_UNCHANGED, other]
     if head.strides:
         decoded = "boxes that the graph has already decoded"
-        both = (f"{decoded}, {other[0]}", {**other[1], "strides": ()}, {})
+        both: Aspect = (f"{decoded}, {other[0]}", {**other[1], "strides": ()}, {})
         return [_UNCHANGED, (decoded, {"strides": ()}, {}), both]
     outputs, placement = case.subject.trials.raw(case.recipe, case.sample.search[0])
     known = anchor_counts(placement.canvas)

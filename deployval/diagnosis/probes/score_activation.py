@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -119,7 +120,8 @@ def _change(part: str, span: _Range, fault: str, reading: Reading) -> Change | N
         )
         return change(scale) if part == "scores" else None
     function = {"logits": "sigmoid", "two_sigmoids": "logit"}.get(fault)
-    return change(partial(with_adjustments, **{part: function})) if function else None
+    settings: dict[str, Any] = {part: function}
+    return change(partial(with_adjustments, **settings)) if function else None
 
 
 def _classifier(recipe: Recipe, values: str) -> Recipe:
