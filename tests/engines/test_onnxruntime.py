@@ -127,8 +127,19 @@ def test_the_cpu_wheel_with_a_gpu_names_the_wheel(onnx_file, gpu, monkeypatch):
 def test_a_provider_that_takes_no_node_is_an_error(onnx_file):
     if "AzureExecutionProvider" not in import_onnxruntime().get_available_providers():
         pytest.skip("this build has no second provider")
+    if not hasattr(import_onnxruntime().InferenceSession, "get_provider_graph_assignment_info"):
+        pytest.skip("this release does not say where nodes run")
     with pytest.raises(EngineError, match="took none of the nodes"):
         opened(onnx_file, provider="azure")
+
+
+def test_a_release_that_cannot_tell_where_nodes_run_says_so(onnx_file, gpu, monkeypatch):
+    monkeypatch.delattr(import_onnxruntime().InferenceSession, "get_provider_graph_assignment_info")
+
+    info = opened(onnx_file, device="cuda:0").info
+
+    assert info.cpu_node_share is None
+    assert "may have run on the CPU" in info.notes[-1]
 
 
 def test_falling_back_to_the_cpu_is_an_error_at_loading(onnx_file, gpu, capfd):

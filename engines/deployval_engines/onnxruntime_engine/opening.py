@@ -51,6 +51,13 @@ def open_onnxruntime(path: Path, settings: EngineSettings) -> Engine:
     placement = place(ort, graph, settings)
     config = _session_config(placement, settings)
     session = _session(ort, path, placement, config, settings)
+    cpu_node_share = _cpu_node_share(session, placement, path)
+    notes = [*placement.notes, *_int8_notes(placement, config)]
+    if placement.provider != CPU and cpu_node_share is None:
+        notes.append(
+            f"ONNX Runtime {ort.__version__} does not say which nodes {placement.provider} took. "
+            "Some or all may have run on the CPU."
+        )
     info = EngineInfo(
         name="onnxruntime",
         version=ort.__version__,
@@ -65,8 +72,8 @@ def open_onnxruntime(path: Path, settings: EngineSettings) -> Engine:
         threads=settings.threads,
         streams=_streams(placement, settings),
         max_batch=settings.batch if "trt_profile_max_shapes" in placement.providers[0][1] else None,
-        cpu_node_share=_cpu_node_share(session, placement, path),
-        notes=(*placement.notes, *_int8_notes(placement, config)),
+        cpu_node_share=cpu_node_share,
+        notes=tuple(notes),
     )
     if gpu_index(placement.device) is None:
         return HostEngine(ort, session, info)
