@@ -21,7 +21,7 @@ lint: $(VENV)/installed-dev
 
 # PyTorch, the peers, hub models, Ray, NVIDIA's bindings, and Chromium from the PATH.
 test-full: $(FULL)/installed
-	$(FULL)/bin/pytest -q -m full --durations 10
+	$(FULL)/bin/pytest -q -m full -n 2 --dist loadfile --durations 10
 
 # The core suite as on a Jetson.
 test-oldest:

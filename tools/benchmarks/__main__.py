@@ -29,11 +29,11 @@ def dense(inputs):
 
 
 def bootstrap(inputs):
-    yield _measured(sys.executable, "bootstrap")
+    yield _measured(sys.executable, "bootstrap", 200)
 
 
 def bench(inputs):
-    yield _measured(sys.executable, "bench_overhead", str(inputs.model("yolo11n.onnx")))
+    yield _measured(sys.executable, "bench_overhead", str(inputs.model("yolo11n.onnx")), 1, 3)
 
 
 SECTIONS = {f.__name__: f for f in (detect, tasks, dense, commands, bootstrap, bench, scale)}
