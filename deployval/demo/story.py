@@ -21,6 +21,7 @@ from deployval.runs.folders import choose_folder, make_room
 
 IMAGES = 200
 _FILES = (
+    "shapes/images/val/shapes_000000.jpg",  # marks the rest as the demo's own
     "broken.onnx",
     "model.onnx",
     "model_fp16.onnx",

@@ -63,10 +63,11 @@ def map_classes(
     table, assumption = _table(model, data, options.class_map)
     missing = [data.names[i] for i in sorted(set(labeled) - set(table)) if truth[i] >= 0]
     if missing:
+        unless = " or class_map leaves unpaired" if options.class_map else ""
         raise RecipeError(
-            f"{data.owner} labels {abridged(missing)}, which {model.owner} does not know (it "
-            f"knows {abridged(filter(None, model.names)) or assumption}). Use the dataset that the "
-            "model was trained on; or leave classes out with classes=; or pair them with "
+            f"{data.owner} labels {abridged(missing)}, which {model.owner} does not know{unless} "
+            f"(it knows {abridged(filter(None, model.names)) or assumption}). Use the dataset that "
+            "the model was trained on; or leave classes out with classes=; or pair them with "
             "class_map=, a mapping from the model's classes to the dataset's, or 'index'."
         )
     table += [-1] * ((model.count or 0) - len(table))

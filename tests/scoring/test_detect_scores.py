@@ -102,6 +102,14 @@ def test_results_that_do_not_fit_the_annotations_are_refused(tmp_path, change, c
         score(tmp_path, document, [results[0], {**results[1], **change}])
 
 
+def test_results_in_shares_of_the_image_are_refused(tmp_path):
+    document, results = perfect(2)
+    shares = [{**result, "bbox": [value / 400 for value in result["bbox"]]} for result in results]
+
+    with pytest.raises(deployval.DeployvalError, match="in pixels"):
+        score(tmp_path, document, shares)
+
+
 def test_coco_style_returns_pydfines_twelve_names(tmp_path):
     document, results = random_problem(0)
 

@@ -64,6 +64,8 @@ def by_image(
     classes = classes_of(path, [result.category_id for result in results], ids)
     scores = np.array([result.score for result in results], np.float64)
     require_finite(path, scores, *(c for c in columns.values() if c.dtype != object))
+    if len(scores) and 0 < columns["boxes"].max() <= 1.5:
+        raise DatasetError(f"{path} holds shares of the image. Results must be in pixels.")
     found = Instances(scores=scores, classes=classes, **columns)
     return [found.take(rows) for rows in ranked_rows(images_of(path, results, ids), scores, ids)]
 
