@@ -147,7 +147,8 @@ def mutated_code(module, definition, index):
 
     tree = ast.fix_missing_locations(ast.Module([Mutation().visit(definition)], []))
     compiled = compile(tree, module.__file__, "exec")
-    return next(code for code in compiled.co_consts if isinstance(code, CodeType))
+    codes = (code for code in compiled.co_consts if isinstance(code, CodeType))
+    return next(code for code in codes if code.co_name == definition.name)  # not __annotate__
 
 
 @pytest.mark.parametrize(("module", "owner", "definition", "index"), list(mutants()))
