@@ -1,6 +1,6 @@
 import sys
 
-from deployval.cli import main
+from deployval.cli import run_process
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_process())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import sys
@@ -30,6 +31,14 @@ COMMANDS = {
 }
 COULD_NOT_RUN = 2
 INTERRUPTED = 130
+
+
+def run_process() -> int:
+    """`main` for a process of our own, which need not search its imports for garbage so often."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -7,6 +7,9 @@ import numpy as np
 from deployval.core.arrays import Array
 from deployval.core.opencv import cv2
 
+_BOXES_A_CALL = 64
+_FAR = 2**20  # pixels; past any image, and small enough for float64 to move boxes exactly
+
 
 def suppress(boxes: Array, groups: Array, iou: float, most: int) -> Array:
     """The first `most` rows that survive within their group. Boxes are corners, best first."""
@@ -20,20 +23,23 @@ def suppress(boxes: Array, groups: Array, iou: float, most: int) -> Array:
 
 
 def _suppress_all(boxes: Array, groups: Array, iou: float) -> Array:
-    # Group by group: OpenCV's batched form lets boxes with negative coordinates suppress other
-    # classes, and compares every box with the survivors of all classes.
-    order = np.argsort(groups, kind="stable")
-    xywh = boxes[order].astype(np.float64)
+    # Not OpenCV's batched form: it lets boxes with negative coordinates suppress other classes,
+    # and compares every box with the survivors of all classes.
+    xywh = boxes.clip(-_FAR, _FAR).astype(np.float64)
     xywh[:, 2:] -= xywh[:, :2]
-    rectangles = xywh.tolist()
-    ranks = np.arange(len(order), 0, -1, dtype=np.float64).tolist()
-    grouped = groups[order]
-    ends = [*(np.flatnonzero(grouped[1:] != grouped[:-1]) + 1).tolist(), len(order)]
-    survives = np.zeros(len(order), bool)
-    for start, end in zip([0, *ends], ends, strict=False):
-        group = survives[start:end]
-        if end - start <= 1:
-            group[:] = True
-        else:
-            group[cv2.dnn.NMSBoxes(rectangles[start:end], ranks[start:end], 0.0, iou)] = True
-    return np.sort(order[survives])
+    survives = (xywh[:, 2] <= 0) | (xywh[:, 3] <= 0)  # an empty box overlaps nothing
+    order = np.flatnonzero(~survives)
+    order = order[np.argsort(groups[order], kind="stable")]
+    xywh, grouped = xywh[order], groups[order]
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = grouped[1:] != grouped[:-1]
+    # Small groups share a call, each moved clear of the others.
+    xywh[:, 0] += np.cumsum(is_first) * (3.0 * _FAR)
+    rectangles, ranks = xywh.tolist(), np.arange(len(order), 0, -1, dtype=np.float64).tolist()
+    start = 0
+    for end in [*np.flatnonzero(is_first).tolist(), len(order)]:
+        if end - start >= _BOXES_A_CALL or start < end == len(order):
+            kept = cv2.dnn.NMSBoxes(rectangles[start:end], ranks[start:end], 0.0, iou)
+            survives[order[start:end][kept]] = True
+            start = end
+    return np.flatnonzero(survives)

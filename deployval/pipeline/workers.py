@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
+from queue import SimpleQueue
 from typing import TypeVar
 
 JobT = TypeVar("JobT")
@@ -19,13 +20,20 @@ def in_any_order(
         yield from map(work, jobs)
         return
     waiting = iter(jobs)
+    finished: SimpleQueue[Future[ResultT]] = SimpleQueue()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="deployval")
+
+    def start(count: int) -> int:
+        futures = [pool.submit(work, job) for job in islice(waiting, count)]
+        for future in futures:
+            future.add_done_callback(finished.put)
+        return len(futures)
+
     try:
-        running = {pool.submit(work, job) for job in islice(waiting, 3 * workers)}
+        running = start(3 * workers)
         while running:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
-            running |= {pool.submit(work, job) for job in islice(waiting, len(done))}
-            for future in done:
-                yield future.result()
+            future = finished.get()
+            running += start(1) - 1
+            yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -39,16 +40,16 @@ class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         out: Array,
     ) -> None:
         """Fill `out`, one float32 image in this layout, with no full-size copy in between."""
-        planes = self.planes_of(out)
-        rows, columns = placement.on_canvas
+        planes, (rows, columns) = self.planes_of(out), placement.on_canvas
+        tables, borders = _levels(self, padding)
         for channel, source in enumerate(self._planes(resized[placement.on_resized])):
-            plane = planes[channel]
-            self._scale(source, channel, plane[rows, columns])
-            border = np.zeros(1, np.float32)
-            if padding is not None:
-                self._scale(np.full(3, padding, np.float32)[channel], channel, border)
-            plane[: rows.start] = plane[rows.stop :] = border[0]
-            plane[rows, : columns.start] = plane[rows, columns.stop :] = border[0]
+            inside = planes[channel, rows, columns]
+            if source.dtype == np.uint8 and inside.strides[1] == 4 and min(inside.shape) > 1:
+                cv2.LUT(source, tables[channel], inside)  # the same floats, in one pass
+            else:
+                self.scale(source, channel, inside)
+        planes[:, : rows.start] = planes[:, rows.stop :] = borders
+        planes[:, rows, : columns.start] = planes[:, rows, columns.stop :] = borders
 
     def _planes(self, image: Array) -> list[Array]:
         if self.order == "gray":
@@ -56,19 +57,26 @@ class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         planes = list(cv2.split(image))
         return planes[::-1] if self.order == "rgb" else planes
 
-    def _scale(self, source: Array, channel: int, out: Array) -> None:
-        is_plane = out.strides[1:] == (4,) and min(out.shape) > 1
-        if self.mean[channel] != 0 and is_plane and source.dtype == np.uint8:
-            # A table gives the same floats in one pass instead of three.
-            table = np.arange(256, dtype=np.float32)
-            self._scale(table, channel, table)
-            cv2.LUT(source, table, out)
-            return
+    def scale(self, source: Array, channel: int, out: Array) -> None:
         np.divide(source, np.float32(self.divisor), out=out, dtype=np.float32)
         if self.mean[channel] != 0:
             out -= np.float32(self.mean[channel])
         if self.std[channel] != 1:
             out /= np.float32(self.std[channel])
+
+
+@lru_cache(maxsize=32)
+def _levels(
+    pixels: Pixels, padding: float | tuple[float, float, float] | None
+) -> tuple[Array, Array]:
+    """For each channel, what the 256 pixel values become, and what the padding does."""
+    tables = np.tile(np.arange(256, dtype=np.float32), (pixels.channels, 1))
+    borders = np.zeros((pixels.channels, 1, 1), np.float32)
+    for channel, table in enumerate(tables):
+        pixels.scale(table, channel, table)
+        if padding is not None:
+            pixels.scale(np.full(3, padding, np.float32)[channel], channel, borders[channel])
+    return tables, borders
 
 
 IMAGENET = Pixels(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))

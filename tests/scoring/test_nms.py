@@ -29,3 +29,9 @@ def test_nms_is_greedy_within_each_class_even_with_negative_coordinates(seed, mo
 
 def test_nothing_survives_of_nothing():
     assert suppress(np.zeros((0, 4)), np.zeros(0, int), 0.5, 300).tolist() == []
+
+
+def test_empty_and_enormous_boxes_do_not_disturb_the_others():
+    boxes = np.array([[5, 5, 5, 5], [9, 9, 9, 9], [-1e30, 0, 1e30, 9], [0, 0, 9, 9], [0, 0, 9, 8]])
+
+    assert suppress(boxes, np.array([0, 0, 1, 2, 2]), 0.5, 300).tolist() == [0, 1, 2, 3]

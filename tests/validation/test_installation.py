@@ -22,7 +22,7 @@ def test_it_runs_without_pytorch_from_a_wheel_and_from_a_git_url(tmp_path):
 
     for place, source in (
         ("wheel", f"{wheel}[edge]"),
-        ("git", f"deployval[edge] @ git+file://{ROOT}"),
+        ("git", f"deployval[edge] @ git+file://localhost{ROOT}"),
     ):
         call(pip, "install", source)
         assert "torch" not in call(pip, "list")

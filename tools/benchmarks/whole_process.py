@@ -5,30 +5,32 @@ import shutil
 from tools.benchmarks.processes import OUR_PROGRAM, PEER_PROGRAMS, cli, engine_alone, program
 
 
-def _peer(inputs, name, model, data, **extra):
-    return program(PEER_PROGRAMS[name], model, data, inputs.peers, **extra)
+def _peer(inputs, name, model, images):
+    model = inputs.for_libreyolo(model) if name == "LibreYOLO" else model
+    return program(PEER_PROGRAMS[name], model, inputs.yolo(images), inputs.peers)
 
 
 def detect(inputs):
     real, stored = inputs.model("yolo11n.onnx"), inputs.stored_output_model()
     for name in PEER_PROGRAMS:  # so that no timed run is the first to read its libraries
-        model = inputs.for_libreyolo(stored) if name == "LibreYOLO" else stored
-        _peer(inputs, name, model, inputs.yolo(4))
+        _peer(inputs, name, stored, 4)
     cli("val", stored, "--data", inputs.yolo(4))
     for model, images in ((real, 215), (stored, 1075), (real, 1075)):
         ours = cli("val", model, "--data", inputs.yolo(images))
-        small = (model, images) != (real, 1075)
-        engine = engine_alone(model, images) if model == real else None
-        ultralytics = _peer(inputs, "Ultralytics", model, inputs.yolo(images))
-        libreyolo = _peer(inputs, "LibreYOLO", inputs.for_libreyolo(model), inputs.yolo(images))
-        yield {
+        row = {
             "Work": f"{images:,} images, {'yolo11n' if model == real else 'stored output'}",
             "deployval": ours,
-            "From Python": program(OUR_PROGRAM, model, inputs.yolo(images)) if small else "",
-            "Ultralytics": f"{ultralytics} ({ultralytics / ours:.2f}x ours)",
-            "LibreYOLO": f"{libreyolo} ({libreyolo / ours:.2f}x ours)",
-            "Engine alone": f"{engine} (ours is {ours / engine:.2f}x)" if engine else "",
+            **dict.fromkeys(("From Python", *PEER_PROGRAMS, "Engine alone"), ""),
         }
+        if model == real:
+            engine = engine_alone(model, images)
+            row["Engine alone"] = f"{engine} (ours is {ours / engine:.2f}x)"
+        if (model, images) != (real, 1075):  # there the engine is the yardstick
+            row["From Python"] = program(OUR_PROGRAM, model, inputs.yolo(images))
+            for name in PEER_PROGRAMS:
+                peer = _peer(inputs, name, model, images)
+                row[name] = f"{peer} ({peer / ours:.2f}x ours)"
+        yield row
 
 
 def _beside_engine(work, model, data, images, *options):
