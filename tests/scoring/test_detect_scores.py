@@ -35,6 +35,15 @@ def test_every_scorer_gives_the_digits_of_pycocotools_used_directly(tmp_path, se
     assert [metrics[key] for key in STAT_KEYS] == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_scoring_crowded_images_a_few_at_a_time_changes_nothing(tmp_path, monkeypatch, seed):
+    problem = random_problem(seed)
+    together = score(tmp_path, *problem, eval_max_det=110)
+    monkeypatch.setattr(backends, "_PAIRS_AT_ONCE", 10 + 30 * seed)
+
+    assert score(tmp_path, *problem, eval_max_det=110) == together
+
+
 def test_scoring_a_few_classes_at_a_time_changes_nothing(tmp_path, monkeypatch):
     problem = random_problem(1)
     together = score(tmp_path, *problem)

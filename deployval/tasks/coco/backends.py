@@ -22,6 +22,7 @@ from deployval.core.predictions import Rows
 from deployval_engines.packages import require
 
 BACKENDS = ("hotcoco", "faster-coco-eval", "pycocotools")
+_PAIRS_AT_ONCE = 40_000_000  # 8 bytes each
 
 
 @dataclass(frozen=True)
@@ -95,16 +96,21 @@ def accumulate(
         loaded.createIndex()
         return loaded
 
-    with redirect_stdout(io.StringIO()):
-        if backend == "hotcoco" and protocol.iou_type == "bbox":
-            pair = _from_arrays(coco, images, categories, truths, detections)
-        else:
-            pair = dataset(truths), dataset(detections)
-        evaluation = evaluator(*pair, protocol.iou_type)
+    def evaluated(labeled: Any, found: Any) -> Any:
+        evaluation = evaluator(labeled, found, protocol.iou_type)
         evaluation.params.maxDets = list(protocol.caps)
         if protocol.sigmas is not None:
             evaluation.params.kpt_oks_sigmas = np.array(protocol.sigmas)
         evaluation.evaluate()
+        return evaluation
+
+    with redirect_stdout(io.StringIO()):
+        if (backend, protocol.iou_type) != ("hotcoco", "bbox"):
+            evaluation = evaluated(dataset(truths), dataset(detections))
+        elif _pair_count(truths, detections) > _PAIRS_AT_ONCE:
+            evaluation = _streamed(images, categories, truths, detections, protocol)
+        else:
+            evaluation = evaluated(*_from_arrays(coco, images, categories, truths, detections))
         evaluation.accumulate()
     arrays = evaluation.eval
     return np.asarray(arrays["precision"]), np.asarray(arrays["recall"])
@@ -124,13 +130,46 @@ def _classes_of(backend: str) -> tuple[Any, Any]:
 def _from_arrays(
     coco: Any, images: list[Any], categories: list[Any], truths: Objects, found: Objects
 ) -> tuple[Any, Any]:
-    assert found.scores is not None
     ids = (truths.images + 1, truths.classes + 1)
     labeled = coco.from_arrays(
         images, categories, *ids, truths.xywh, area=truths.areas, iscrowd=truths.crowd
     )
-    table = np.column_stack([found.images + 1, found.xywh, found.scores, found.classes + 1])
-    return labeled, labeled.load_res(table)
+    return labeled, labeled.load_res(_results_table(found))
+
+
+def _results_table(found: Objects) -> Array:
+    assert found.scores is not None
+    return np.column_stack([found.images + 1, found.xywh, found.scores, found.classes + 1])
+
+
+def _pair_count(truths: Objects, found: Objects) -> int:
+    """Of a truth and a detection in one image and class."""
+    width = int(truths.classes.max()) + 1
+    labeled, wanted = (
+        side.images.astype(np.int64) * width + side.classes for side in (truths, found)
+    )
+    labeled.sort()
+    return int((labeled.searchsorted(wanted, "right") - labeled.searchsorted(wanted)).sum())
+
+
+def _streamed(
+    images: list[Any], categories: list[Any], truths: Objects, found: Objects, protocol: Protocol
+) -> Any:
+    """hotcoco a few images at a time, since otherwise it keeps the overlap of every pair."""
+    import hotcoco
+
+    settings = hotcoco.Params("bbox")
+    settings.max_dets = list(protocol.caps)
+    stream = hotcoco.StreamingEval(categories, "bbox", params=settings)
+    step = max(len(images) * _PAIRS_AT_ONCE // (4 * _pair_count(truths, found)), 1)
+    for start in range(0, len(images), step):
+        some = images[start : start + step]
+        labeled, predicted = (
+            side.take((side.images >= some[0]["id"] - 1) & (side.images < some[-1]["id"]))
+            for side in (truths, found)
+        )
+        stream.update(some, coco_annotations(labeled, protocol), _results_table(predicted))
+    return stream.finalize()
 
 
 def coco_annotations(objects: Objects, protocol: Protocol) -> list[dict[str, Any]]:
