@@ -54,6 +54,13 @@ def demo_files(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def _forget_the_examples_modules(tmp_path):
+    yield
+    for path in tmp_path.glob("*.py"):
+        sys.modules.pop(path.stem, None)
+
+
 def run_commands(text):
     for line in re.findall(r"^\$ (.*)", text.replace("\\\n", " "), re.MULTILINE):
         stated = re.search(r"# exits (\d)", line)
