@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from deployval.core.errors import OptionError, RunError
+from deployval.core.errors import OptionError, RunError, abridged
 from deployval.core.options import Share
 from deployval.parity.bootstrap import RESAMPLES
 from deployval.parity.difference import Pair
-from deployval.parity.figures import AGREEMENT, info_of, is_defined, main_key_of, number, percent
+from deployval.parity.figures import AGREEMENT, info_of, is_defined, number, percent
 from deployval.parity.results import Check
+from deployval.runs.run import Run
 from deployval.tasks.task import UNDEFINED
 
 _DRIFTS = ("box_drift", "score_drift")
@@ -23,10 +24,15 @@ class Criteria(Struct, frozen=True, kw_only=True):
     keep_recall: Annotated[float, Meta(ge=0, le=1)] = 0.95  # of each of the task's safeguards
     min_agreement: Share = 0.95  # decides where there are no labels
     resamples: Annotated[int, Meta(ge=100, le=100_000)] = RESAMPLES
+    asked: tuple[str, ...] = ()  # the limits that were given, even at their defaults
 
-    @property
-    def has_own_limits(self) -> bool:
-        return self != Criteria(resamples=self.resamples)
+    def require_usable(self, reference: Run) -> None:
+        dataset = reference.record.dataset
+        if self.asked and not dataset.labeled and "min_agreement" not in self.asked:
+            raise OptionError(
+                f"The limit {abridged(self.asked)} needs labels, and none were found for "
+                f"{dataset.source}. Mend the dataset, or use min_agreement."
+            )
 
 
 def parse_criteria(**given: Any) -> Criteria:
@@ -40,7 +46,7 @@ def parse_criteria(**given: Any) -> Criteria:
                 raise OptionError(
                     f"{field.name}={value!r} is not valid: {error}. The default is {field.default}."
                 ) from None
-    return Criteria(**values)
+    return Criteria(**values, asked=tuple(name for name in values if name != "resamples"))
 
 
 def bounded(
@@ -67,12 +73,17 @@ def bounded(
 
 def default_checks(pair: Pair, criteria: Criteria) -> list[Check]:
     """The main key's comes first."""
-    checks = [_main_check(pair, criteria)]
+    labeled = pair.reference.record.dataset.labeled
+    checks = [_main_check(pair, criteria)] if labeled else []
     for guard in pair.safeguards:
         basis = f"{percent(criteria.keep_recall)} of the reference's {guard.meaning}"
         limit = criteria.keep_recall * guard.reference
         checks.append(bounded(guard.key, guard.candidate, "min", limit, guard.reference, basis))
-    if checks[0].key == AGREEMENT:
+    if not labeled or "min_agreement" in criteria.asked:
+        basis = f"{percent(criteria.min_agreement)} {pair.agreement.meaning}"
+        share = _candidates(pair, AGREEMENT)
+        checks.append(bounded(AGREEMENT, share, "min", criteria.min_agreement, 1.0, basis))
+    if not labeled:
         # Without labels, nothing else notices predictions that still pair up but have all moved.
         most = 2 * (1 - criteria.min_agreement)
         drifts = ((name, pair.agreement.figures.get(name, UNDEFINED)) for name in _DRIFTS)
@@ -80,14 +91,15 @@ def default_checks(pair: Pair, criteria: Criteria) -> list[Check]:
     return checks
 
 
-def _main_check(pair: Pair, criteria: Criteria) -> Check:
-    key = main_key_of(pair.reference)
-    reference, value = (figures[key] for figures in pair.figures)
-    if not is_defined(value):
+def _candidates(pair: Pair, key: str) -> float:
+    if not is_defined(value := pair.figures[1][key]):
         raise RunError(f"{key} is undefined in {pair.candidate.folder}, so it cannot be judged.")
-    if key == AGREEMENT:
-        basis = f"{percent(criteria.min_agreement)} {pair.agreement.meaning}"
-        return bounded(key, value, "min", criteria.min_agreement, reference, basis)
+    return value
+
+
+def _main_check(pair: Pair, criteria: Criteria) -> Check:
+    key = pair.reference.task.main_key
+    reference, value = pair.figures[0][key], _candidates(pair, key)
     info = info_of(pair.reference, key)
     falls = info.better == "higher"
     share = 1 - criteria.keep if falls else 1 / criteria.keep - 1

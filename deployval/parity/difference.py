@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +17,7 @@ from deployval.parity.figures import (
     figures_of,
     info_of,
     is_defined,
+    is_of_one_size,
     is_timing,
     main_key_of,
 )
@@ -28,7 +28,6 @@ from deployval.runs.run import Run
 from deployval.tasks.task import UNDEFINED, Agreement, KeyInfo, Safeguard
 
 _IMAGES_LISTED = 10
-_SIZE_KEY = re.compile(r"_(small|medium|large|M|L)(\(\w\))?$")
 _SPEED_KEY = "speed/inference_ms"
 
 
@@ -86,7 +85,7 @@ class Pair:
             delta=after[key] - before[key],
             keys=keys,
             classes=_by_loss(self._class_changes()),
-            sizes=_by_loss(change for change in keys if _SIZE_KEY.search(change.name)),
+            sizes=_by_loss(change for change in keys if is_of_one_size(change.name)),
             speedup=before[_SPEED_KEY] / after[_SPEED_KEY] if timed else None,
             agreement=self._agreement_summary(),
         )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+from collections import Counter
 from dataclasses import replace
 
 from deployval.runs.run import Run
@@ -13,13 +15,17 @@ PEAK_MEMORY = "memory/peak_mb"
 FILE_SIZE = "model/size_mb"
 CLASS_PREFIX = "class/"
 LATENCY_PREFIX = "latency/"
-_COUNTS = ("speed/images_seen", "latency/samples", "latency/warmup_calls")
+LATENCY_BATCH = "latency/batch"
+_COUNTS = ("speed/images_seen", "latency/samples", "latency/warmup_calls", LATENCY_BATCH)
+_SIZE_KEY = re.compile(r"_(small|medium|large|M|L)(\(\w\))?$")
 
 
 def figures_of(run: Run) -> dict[str, float]:
     record = run.record
+    # Two classes may have one name, as ImageNet's cranes do.
+    namesakes = Counter(score.name for score in record.per_class)
     classes = {
-        f"{CLASS_PREFIX}{score.name}/{name}": value
+        f"{CLASS_PREFIX}{score.name}{f'#{score.index}' * (namesakes[score.name] > 1)}/{name}": value
         for score in record.per_class
         for name, value in score.values.items()
     }
@@ -38,6 +44,11 @@ def is_timing(key: str) -> bool:
 def is_cost(key: str) -> bool:
     """Time, memory or size, as opposed to what the model predicts."""
     return is_timing(key) or key in (PEAK_MEMORY, FILE_SIZE, *_COUNTS)
+
+
+def is_of_one_size(key: str) -> bool:
+    """Of only the small, medium or large objects."""
+    return bool(_SIZE_KEY.search(key))
 
 
 def is_defined(value: float) -> bool:

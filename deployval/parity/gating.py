@@ -13,7 +13,15 @@ from deployval.parity.checks import Criteria, default_checks, in_words
 from deployval.parity.commands import diagnose_command
 from deployval.parity.comparing import pair_notes
 from deployval.parity.difference import Pair, require_whole
-from deployval.parity.figures import AGREEMENT, figures_of, is_cost, main_key_of
+from deployval.parity.figures import (
+    AGREEMENT,
+    CLASS_PREFIX,
+    figures_of,
+    info_of,
+    is_cost,
+    is_of_one_size,
+    main_key_of,
+)
 from deployval.parity.results import Certainty, Check, GateResult, link_to, verdict_of
 from deployval.parity.rule_checks import baseline_figure, requirement_check, rule_check
 from deployval.parity.rules import Rules, RulesError
@@ -25,11 +33,17 @@ def require_before_running(rules: Rules, baseline: Run | None, criteria: Criteri
     has_baseline = baseline is not None
     if baseline:
         require_every_image(baseline)
+        criteria.require_usable(baseline)
         for rule in rules.limits:
             if rule.is_relative and "/" in rule.key:
                 baseline_figure(rule, figures_of(baseline), baseline)
-    elif criteria.has_own_limits:
+    elif criteria.asked:
         raise RulesError("keep, keep_recall and min_agreement are limits against a baseline.")
+    if criteria.asked and rules.default_rules is False:
+        raise RulesError(
+            f"{abridged(criteria.asked)} would have no effect, since default_rules is false. "
+            "Leave one of the two out."
+        )
     if not (rules.limits or rules.required or (has_baseline and rules.default_rules is not False)):
         raise RulesError(
             "There is nothing to check, so any model would pass. Give a baseline (a run's "
@@ -89,16 +103,20 @@ def judge_run(
 
 def _defaults(pair: Pair, rules: Rules, criteria: Criteria, own: Sequence[Check]) -> list[Check]:
     """A baseline's accuracy is never left unused, unless the rules say so."""
-    tied = any(
-        check.key == AGREEMENT or (check.reference is not None and not is_cost(check.key))
-        for check in own
-    )
-    wanted = (
-        (criteria.has_own_limits or not tied)
-        if rules.default_rules is None
-        else rules.default_rules
-    )
+    wanted = rules.default_rules
+    if wanted is None:
+        tied = any(_guards_accuracy(check, pair.reference) for check in own)
+        wanted = bool(criteria.asked) or not tied
     return default_checks(pair, criteria) if wanted else []
+
+
+def _guards_accuracy(check: Check, baseline: Run) -> bool:
+    """Whether it limits a loss against the baseline, on all classes and sizes."""
+    key = check.key
+    if is_cost(key) or key.startswith(CLASS_PREFIX) or is_of_one_size(key):
+        return False
+    against_loss = {"higher": "min", "lower": "max", None: None}[info_of(baseline, key).better]
+    return check.bound == against_loss and (check.reference is not None or key == AGREEMENT)
 
 
 def _certainty(

@@ -21,7 +21,7 @@ ResultT = TypeVar("ResultT", bound="Result")
 
 
 class RunLink(Struct, frozen=True, kw_only=True):
-    model: str  # what tables call it; no two of a result are alike
+    model: str  # what tables call it; no two of a comparison are alike
     folder: str  # absolute, or relative to the result's folder if it lies in there
     created: str  # as in run.json, so that a run put in its place is noticed
 

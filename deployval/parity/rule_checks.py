@@ -11,6 +11,7 @@ from deployval.parity.difference import Pair
 from deployval.parity.figures import (
     AGREEMENT,
     CLASS_PREFIX,
+    LATENCY_BATCH,
     LATENCY_PREFIX,
     figures_of,
     info_of,
@@ -40,15 +41,13 @@ def rule_check(rule: Rule, run: Run, pair: Pair | None) -> Check:
     info = info_of(run, key)
     if info.scale == "share" and info.better and value <= 1:
         _refuse_points(rule)
+    if info.scale == "percent":
+        _refuse_share(rule)
     if not rule.is_relative:
         return bounded(key, value, "min" if rule.is_floor else "max", rule.amount)
     assert pair is not None
-    if is_timing(key) and not pair.timed_alike:
-        raise RulesError(
-            f"The rule on {key} is relative, but the baseline was timed on other hardware "
-            f"({hardware_of(pair.reference.record)}) than this run ({hardware_of(run.record)}). "
-            "Use max, or make the baseline on this hardware."
-        )
+    if is_timing(key):
+        _require_timed_alike(key, pair)
     reference, falls = baseline_figure(rule, pair.figures[0], pair.reference), rule.is_floor
     if rule.bound.endswith("_ratio"):
         limit = reference + (rule.amount - 1) * abs(reference)
@@ -127,6 +126,31 @@ def _refuse_points(rule: Rule) -> None:
         raise RulesError(
             f"The rule on {rule.key} has {rule.bound}: {rule.amount:g}, but that key goes from "
             f"0 to 1. Did you mean {rule.amount / 100:g}?"
+        )
+
+
+def _refuse_share(rule: Rule) -> None:
+    """`min: 0.8` is meant as 80%, and would let nearly any percentage pass."""
+    if rule.bound == "min" and 0 < rule.amount < 1:
+        raise RulesError(
+            f"The rule on {rule.key} has min: {rule.amount:g}, but that key goes from 0 to 100. "
+            f"Did you mean {100 * rule.amount:g}?"
+        )
+
+
+def _require_timed_alike(key: str, pair: Pair) -> None:
+    if not pair.timed_alike:
+        theirs, ours = (hardware_of(run.record) for run in (pair.reference, pair.candidate))
+        raise RulesError(
+            f"The rule on {key} is relative, but the baseline was timed on other hardware "
+            f"({theirs}) than this run ({ours}). Use max, or make the baseline on this hardware."
+        )
+    before, after = (figures.get(LATENCY_BATCH) for figures in pair.figures)
+    if key.startswith(LATENCY_PREFIX) and before and after and before != after:
+        raise RulesError(
+            f"The rule on {key} is relative, but a latency is that of a whole batch, and the "
+            f"baseline was timed at batch {before:g} and this run at batch {after:g}. "
+            "Use max, or time both at the same batch."
         )
 
 

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -48,7 +49,7 @@ class Rules:
     limits: tuple[Rule, ...] = ()
     required: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each with the values that it allows
     require_conclusive: bool = False
-    default_rules: bool | None = None  # None: unless a rule ties accuracy to the baseline
+    default_rules: bool | None = None  # None: unless a rule ties the whole accuracy to the baseline
 
     @property
     def need_latency(self) -> bool:
@@ -134,14 +135,12 @@ def _rule(key: str, bound: str, given: Any, where: str) -> Rule:
 
 def _amount(given: Any, where: str) -> float:
     value = math.nan
-    if isinstance(given, Real) and not isinstance(given, bool):
-        value = float(given)
-    elif isinstance(given, str):
-        text = given.strip()
-        try:
+    with suppress(ValueError, OverflowError):
+        if isinstance(given, Real) and not isinstance(given, bool):
+            value = float(given)
+        elif isinstance(given, str):
+            text = given.strip()
             value = float(text.replace(",", ".") if _PLAIN_DECIMAL_COMMA.fullmatch(text) else text)
-        except ValueError:
-            value = math.nan
     if not math.isfinite(value):
         raise RulesError(
             f"{where} must be a finite number with no unit or thousands mark, but is {given!r}."
