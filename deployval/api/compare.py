@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from os import PathLike
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,9 @@ from deployval.parity.difference import Pair, require_reference
 from deployval.parity.results import Comparison, link_to
 from deployval.report.comparison import comparison_page
 from deployval.report.markdown import publish
-from deployval.report.page import print_page
+from deployval.report.page import Page, print_page
+from deployval.report.refusals import refusals_reported
+from deployval.report.text_files import File
 from deployval.runs.run import Run
 
 
@@ -30,7 +31,7 @@ def compare(
     keep_recall: float | None = None,
     min_agreement: float | None = None,
     resamples: int | None = None,
-    markdown: str | PathLike[str] | None = None,
+    markdown: File | None = None,
     **options: Any,
 ) -> Comparison:
     """Judge candidates against a reference. Each is a model or a stored run.
@@ -40,16 +41,29 @@ def compare(
     """
     if len(candidates) == 1 and isinstance(candidates[0], (list, tuple)):
         candidates = tuple(candidates[0])
-    if reference is None or not candidates:
-        raise OptionError("compare needs a reference and at least one candidate.")
     limits = dict(
         keep=keep, keep_recall=keep_recall, min_agreement=min_agreement, resamples=resamples
     )
-    criteria, given = parse_criteria(**limits), checked_values({"data": data, **options})
+    with refusals_reported("The models could not be compared", markdown):
+        given = checked_values({"data": data, **options})
+        result, page = _judge(reference, candidates, limits, given)
+    if given.get("verbose", True):
+        print_page(page)
+    publish(page, Path(result.folder, SUMMARY_FILE), markdown)
+    return result
+
+
+def _judge(
+    reference: Any, candidates: Sequence[Any], limits: Mapping[str, Any], given: Mapping[str, Any]
+) -> tuple[Comparison, Page]:
+    if reference is None or not candidates:
+        raise OptionError("compare needs a reference and at least one candidate.")
+    criteria = parse_criteria(**limits)
     lineup = Lineup(reference, candidates, given)
     with lineup.own_folder("compare", Comparison.FILE, ("reference", "candidate-[0-9]*")) as folder:
         first = lineup.run(0, folder / "reference")
         require_reference(first)
+        criteria.require_usable(first)
         runs = [lineup.run(n, folder / f"candidate-{n}") for n in range(1, len(candidates) + 1)]
         links = [link_to(run, folder, label) for run, label in labeled_runs([first, *runs])]
         result = Comparison(
@@ -64,11 +78,7 @@ def compare(
             ),
         )
         result.write()
-        page = comparison_page(result, first, runs)
-        publish(page, folder / SUMMARY_FILE, markdown)
-    if lineup.options.verbose:
-        print_page(page)
-    return result
+    return result, comparison_page(result, first, runs)
 
 
 def labeled_runs(runs: Sequence[Run]) -> list[tuple[Run, str]]:

@@ -3,41 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from deployval.api.lineup import SUMMARY_FILE, Lineup, stored_run
-from deployval.core.errors import DeployvalError, OptionError, RunError
+from deployval.core.errors import OptionError, RunError
 from deployval.core.option_parsing import checked_values
 from deployval.parity.checks import parse_criteria
 from deployval.parity.commands import command_line
 from deployval.parity.gating import judge_run, require_before_running
 from deployval.parity.results import GateResult
 from deployval.parity.rules import Rules, read_rules
-from deployval.report.gate import gate_page, refusal_page
-from deployval.report.junit import write_junit, write_junit_error
+from deployval.report.gate import gate_page
+from deployval.report.junit import write_junit
 from deployval.report.markdown import publish
 from deployval.report.page import print_page
+from deployval.report.refusals import refusals_reported
+from deployval.report.text_files import File
 from deployval.runs.run import Run
 from deployval.runs.writer import write_record
 
 if TYPE_CHECKING:
     from deployval.api.entrants import Entrant
 
-File = str | PathLike[str] | None
-
 
 def gate(
     model: Any,
     baseline: Any = None,
-    rules: File | Mapping[str, Any] = None,
+    rules: File | Mapping[str, Any] | None = None,
     data: Any = None,
     *,
-    junit: File = None,
-    markdown: File = None,
+    junit: File | None = None,
+    markdown: File | None = None,
     latency: bool = False,
     keep: float | None = None,
     keep_recall: float | None = None,
@@ -52,17 +50,9 @@ def gate(
     limits = dict(
         keep=keep, keep_recall=keep_recall, min_agreement=min_agreement, resamples=resamples
     )
-    try:
+    with refusals_reported("The gate could not judge this build", markdown, junit):
         given = checked_values({"data": data, **options})
         result, run, stored = _judge(model, baseline, rules, latency, limits, given)
-    except (Exception, KeyboardInterrupt) as error:
-        # A report left by an earlier job must not speak for this one.
-        cause = str(error) or type(error).__name__
-        with suppress(DeployvalError):
-            if junit is not None:
-                write_junit_error(junit, cause)
-            publish(refusal_page(cause), markdown)
-        raise
     page = gate_page(result, run, stored)
     if given.get("verbose", True):
         print_page(page)

@@ -33,10 +33,6 @@ def gate_page(result: GateResult, run: Run, baseline: Run | None) -> Page:
     )
 
 
-def refusal_page(message: str) -> Page:
-    return Page("The gate could not judge this build", [Line(message, "fail")])
-
-
 def _row(check: Check) -> list[str]:
     value, limit = (v if isinstance(v, str) else figure(v) for v in (check.value, check.limit))
     outcome = "pass" if check.passed else "FAIL"

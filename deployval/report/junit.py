@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from deployval.parity.checks import in_words
 from deployval.parity.results import GateResult
-from deployval.report.markdown import write_text
+from deployval.report.text_files import File, write_text
 
 # XML cannot hold these, even escaped.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_OPENING = re.compile(r"\s*(<\?xml[^>]*>\s*)?<testsuite")
 
 
-def write_junit(path: str | os.PathLike[str], result: GateResult) -> None:
+def write_junit(path: File, result: GateResult) -> None:
     cases = []
     for check in result.checks:
         name = check.key if check.bound == "is" else f"{check.key} {check.bound}"
@@ -31,13 +31,13 @@ def write_junit(path: str | os.PathLike[str], result: GateResult) -> None:
     _write(path, cases)
 
 
-def write_junit_error(path: str | os.PathLike[str], message: str) -> None:
+def write_junit_error(path: File, message: str) -> None:
     case = Element("testcase", classname="deployval", name="gate")
     SubElement(case, "error", message=message).text = message
     _write(path, [case])
 
 
-def _write(path: str | os.PathLike[str], cases: Sequence[Element]) -> None:
+def _write(path: File, cases: Sequence[Element]) -> None:
     counts = {
         "tests": str(len(cases)),
         "failures": str(sum(case.find("failure") is not None for case in cases)),
@@ -47,4 +47,4 @@ def _write(path: str | os.PathLike[str], cases: Sequence[Element]) -> None:
     SubElement(root, "testsuite", counts, name="deployval gate").extend(cases)
     indent(root)
     text = _FORBIDDEN.sub("\N{REPLACEMENT CHARACTER}", tostring(root, encoding="unicode"))
-    write_text(path, f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')
+    write_text(path, f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n', replacing=_OPENING)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
-from deployval.core.errors import RunError
 from deployval.report.page import Block, Command, Line, Page, Table
+from deployval.report.text_files import File, write_text
 
 # An underscore inside a word is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
 _FORMS = {"heading": "#### {}", "note": "> {}", "pass": "**PASS** {}", "fail": "**FAIL** {}"}
+_VERDICT_OPENING = re.compile(r"### .*\n\n\*\*(PASS|FAIL)\*\* ")
+_STEP_SUMMARY = "GITHUB_STEP_SUMMARY"
 
 
 def to_markdown(page: Page) -> str:
@@ -24,24 +25,19 @@ def to_markdown(page: Page) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def publish(page: Page, *files: str | os.PathLike[str] | None) -> None:
+def publish(page: Page, *files: File | None) -> None:
     """Write the files, and add to the summary of the GitHub Actions step if this is one."""
-    text, step_summary = to_markdown(page), os.environ.get("GITHUB_STEP_SUMMARY")
     for file in files:
-        if file is not None and os.fspath(file) != step_summary:
-            write_text(file, text)
-    if step_summary:
-        write_text(step_summary, text + "\n", mode="a")
+        if file is not None:
+            write_markdown(file, page)
+    if step_summary := os.environ.get(_STEP_SUMMARY):
+        write_text(step_summary, to_markdown(page) + "\n", replacing=None)
 
 
-def write_text(file: str | os.PathLike[str], text: str, mode: str = "w") -> None:
-    path = Path(file).expanduser()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open(mode, encoding="utf-8", errors="replace") as stream:
-            stream.write(text)
-    except OSError as error:
-        raise RunError(f"{path} cannot be written: {error.strerror}.") from error
+def write_markdown(file: File, page: Page) -> None:
+    """The step's summary is only ever added to, by `publish`."""
+    if os.fspath(file) != os.environ.get(_STEP_SUMMARY):
+        write_text(file, to_markdown(page), replacing=_VERDICT_OPENING)
 
 
 def escaped(text: str) -> str:
