@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from deployval.benchmark.request import command_for, make_cases
 from deployval.benchmark.result import BenchResult, Row
-from deployval.benchmark.suite import RUNS_FOLDER, drop_other_runs, rows_of
+from deployval.benchmark.suite import RUNS_FOLDER, drop_replaced_runs, rows_of, stored_rows
 from deployval.core.errors import RunError
 from deployval.model import as_model
 from deployval.report.bench import print_bench
 from deployval.report.bench_files import BENCH_FILES, write_bench
 from deployval.report.console import progress_for
-from deployval.runs.folders import choose_folder, locked, make_room
+from deployval.runs.folders import choose_folder, locked, refuse_if_taken
 from deployval.runs.host import this_host
 
 
@@ -51,8 +51,10 @@ def bench(
         host=this_host(),
     )
     with locked(folder), progress_for(first.verbose)("Timing", len(cases)) as advance:
-        if not first.exist_ok:  # otherwise earlier results stay until there are new ones
-            make_room(folder, (*BENCH_FILES, RUNS_FOLDER), exist_ok=False)
+        # Earlier results stay until there are new ones. A run guards its own folder.
+        in_the_way = BENCH_FILES if first.exist_ok else (*BENCH_FILES, RUNS_FOLDER)
+        refuse_if_taken(folder, in_the_way, first.exist_ok)
+        replaced = stored_rows(folder)
         for row in rows_of(cases, folder):
             result = replace(result, rows=(*result.rows, row))
             if not all(row.error for row in result.rows):
@@ -62,7 +64,7 @@ def bench(
         if not (first.save_dir or any(folder.iterdir())):
             folder.rmdir()
         raise RunError(_causes(result.rows))
-    drop_other_runs(folder, result.rows)
+    drop_replaced_runs(folder, replaced, result.rows)
     if first.verbose:
         print_bench(result)
     return result

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from deployval.benchmark.case import Case
-from deployval.benchmark.result import Row
+from deployval.benchmark.result import Row, read_bench
 from deployval.benchmark.rows import row_of
-from deployval.runs.run import is_run
+from deployval.core.errors import RunError
+from deployval.runs.folders import remove
+from deployval.runs.writer import require_room
 
 RUNS_FOLDER = "accuracy"
 
@@ -35,9 +37,16 @@ def rows_of(cases: Sequence[Case], folder: Path) -> Iterator[Row]:
         yield row
 
 
-def drop_other_runs(folder: Path, rows: Sequence[Row]) -> None:
-    """Those of a benchmark that this one replaced."""
-    used = {folder / row.run for row in rows if row.run}
-    for path in (folder / RUNS_FOLDER).glob("*"):
-        if path.name.isdecimal() and is_run(path) and path not in used:
-            shutil.rmtree(path)
+def stored_rows(folder: Path) -> Sequence[Row]:
+    with suppress(RunError):
+        return read_bench(folder).rows
+    return ()
+
+
+def drop_replaced_runs(folder: Path, replaced: Sequence[Row], rows: Sequence[Row]) -> None:
+    """File by file, so that what a user keeps among them stays."""
+    unused = {row.run for row in replaced} - {row.run for row in rows}
+    for path in sorted((folder / RUNS_FOLDER).glob("*")):
+        if f"{RUNS_FOLDER}/{path.name}" in unused:
+            with suppress(RunError):  # no longer ours
+                remove(reversed(require_room(path, exist_ok=True)), path.parent)

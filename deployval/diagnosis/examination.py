@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import structs
 
-from deployval.core.errors import DatasetError, DeployvalError, OptionError, RecipeError
+from deployval.core.errors import DatasetError, DeployvalError, OptionError, RecipeError, RunError
 from deployval.core.opencv import single_threaded
 from deployval.core.options import Options
 from deployval.diagnosis.case import Case
@@ -24,7 +24,7 @@ from deployval.diagnosis.search import RECIPE_FIX, search
 from deployval.diagnosis.subject import Subject
 from deployval.diagnosis.trials import Trials
 from deployval.pipeline.classes import Side
-from deployval.pipeline.loading import LoadedModel, load_model
+from deployval.pipeline.loading import LoadedModel, load_model, source_text
 from deployval.pipeline.plan import Plan, make_plan, open_data
 from deployval.pipeline.progress import Advance, Progress, no_progress
 from deployval.recipes.feed import fixed_size
@@ -69,7 +69,7 @@ def run_diagnosis(
         case = _open_case(ours, theirs, plan, draw_sample(plan, include), counter)
         folder = choose_folder(options, "diagnose", Path(ours.name).stem)
         stack.enter_context(locked(folder))
-        refuse_if_taken(folder, _FILES, options.exist_ok)
+        _require_room(folder, options, [ours, *filter(None, [theirs])])
         findings = _run_probes(case, counter, progress)
         _check_classes(case, findings)
         make_room(folder, _FILES, options.exist_ok)
@@ -90,6 +90,15 @@ def run_diagnosis(
         )
         write_diagnosis(diagnosis, folder)
     return diagnosis
+
+
+def _require_room(folder: Path, options: Options, models: Sequence[LoadedModel]) -> None:
+    taken = {path.resolve() for path in refuse_if_taken(folder, _FILES, options.exist_ok)}
+    for recipe in filter(None, (source_text(model.options.recipe) for model in models)):
+        if Path(recipe).expanduser().resolve() in taken:
+            raise RunError(
+                f"{folder} holds the recipe {recipe}, which would be lost. Choose another save_dir."
+            )
 
 
 def _run_probes(case: Case, counter: _Counter, progress: Progress) -> list[Finding]:

@@ -156,9 +156,10 @@ def test_the_gates_latency_is_that_of_bench(quick, shapes):
     keys = {key for key in bench(MODEL).rows[0].metrics if key.startswith("latency/")}
     metrics = latency_metrics(MODEL, Options(data=str(shapes), workers=4))
 
-    assert metrics.keys() == keys
+    assert metrics.keys() == {*keys, "latency/batch"}
     assert metrics["latency/engine_p50_ms"] < metrics["latency/p50_ms"]
-    assert latency_metrics(saved(models.convolution((1, 3, 4, 6))), Options(batch=8))
+    fixed = latency_metrics(saved(models.convolution((2, 3, 4, 6))), Options(batch=8))
+    assert (metrics["latency/batch"], fixed["latency/batch"]) == (1, 2)
     with pytest.raises(RunError, match="does not exist"):
         latency_metrics("absent.onnx", Options())
 
@@ -236,3 +237,18 @@ def test_a_bad_option_is_refused_before_any_work(options, message):
     with pytest.raises(OptionError, match=message):
         bench(MODEL, **options)
     assert not Path("runs").exists()
+
+
+def test_exist_ok_replaces_only_what_bench_wrote(quick, shapes):
+    Path("bench.md").write_text("my notes")
+    with pytest.raises(RunError, match="not from an earlier run"):
+        bench(MODEL, save_dir=".", exist_ok=True)
+
+    deployval.Model(MODEL).val(shapes, limit=2, save_dir="out/accuracy/2024", verbose=False)
+    bench(MODEL, data=shapes, limit=2, save_dir="out", exist_ok=True)
+    Path("out/accuracy/1/notes.txt").write_text("my notes")
+    bench(MODEL, save_dir="out", exist_ok=True)
+
+    assert Path("bench.md").read_text() == "my notes"
+    assert [path.name for path in Path("out/accuracy/1").iterdir()] == ["notes.txt"]
+    assert Path("out/accuracy/2024/run.json").exists()

@@ -157,3 +157,14 @@ def test_a_reference_that_takes_each_image_at_its_own_size_is_given_the_exports_
 
     assert diagnosis.findings == ()
     assert "the reference took its" in " ".join(diagnosis.notes)
+
+
+def test_a_second_diagnosis_keeps_the_recipe_that_it_is_given(shapes, tmp_path):
+    planted = Surgery(MODEL).at_input(times(1 / 255)).saved()
+    recipe = deployval.diagnose(planted, shapes, save_dir="out", **FEW).recipe
+    before = (tmp_path / recipe).read_text()
+
+    with pytest.raises(RunError, match="holds the recipe"):
+        deployval.diagnose(planted, shapes, recipe=recipe, save_dir="out", exist_ok=True, **FEW)
+
+    assert (tmp_path / recipe).read_text() == before
