@@ -17,7 +17,7 @@ from deployval.model import draw_plots_or_warn
 from deployval.parity.checks import Criteria
 from deployval.parity.commands import command_line
 from deployval.parity.comparing import judge_candidate
-from deployval.parity.difference import Pair
+from deployval.parity.difference import Pair, require_unedited
 from deployval.parity.results import Comparison, GateResult, link_to
 from deployval.report.console import say
 from deployval.report.html.benchmarks import benchmark_part
@@ -112,6 +112,8 @@ def _run_parts(runs: Sequence[Run]) -> list[Part]:
 
 
 def _comparison(runs: Sequence[Run]) -> Comparison:
+    for run in runs:
+        require_unedited(run)
     first, home = runs[0], runs[0].folder
     links = [link_to(run, home, label) for run, label in labeled_runs(runs)]
     pairs = zip(runs[1:], links[1:], strict=True)

@@ -14,6 +14,7 @@ from deployval.diagnosis.findings import Diagnosis, Finding, write_diagnosis
 from deployval.report.html import page
 from tests.report.scenes import stored_run
 from tests.support.demo import MAP, MODEL, run_cli
+from tests.support.parity import altered
 from tests.support.task_cases import instances, maps
 
 MARKUP = '"><img src=x onerror=alert(1)>&amp;{{7*7}}'
@@ -209,3 +210,30 @@ def test_in_a_browser_tables_sort_markup_stays_text_and_nothing_is_fetched(tmp_p
         assert complaints == []
         tab.set_viewport_size({"width": 360, "height": 700})
         assert tab.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_gates_report_tells_the_model_from_a_baseline_of_the_same_name(runs, tmp_path):
+    good, name = runs[0], runs[0].record.model.name
+    bad = altered(runs[1], tmp_path / "bad", lambda record: record["model"].update(name=name))
+    result = deployval.gate(bad, good, resamples=100, verbose=False)
+
+    text = text_of(write_report(result, verbose=False))
+
+    assert f"In {name}, “location” grew most" in text
+    assert f"{name} (baseline)" in text
+    assert good.record.model.sha256[:12] in text
+    assert bad.record.model.sha256[:12] in text
+
+
+def test_the_interval_of_a_value_is_not_drawn_as_that_of_a_difference(runs):
+    rules = {MAP: {"min": 0.5}, "require_conclusive": True, "default_rules": False}
+    result = deployval.gate(runs[0], runs[0], rules, resamples=100, verbose=False)
+
+    assert "between +0." not in text_of(write_report(result, verbose=False))
+
+
+def test_no_verdict_is_given_on_edited_metrics(runs, tmp_path):
+    bad = altered(runs[1], tmp_path / "bad", lambda record: record["metrics"].update({MAP: 1}))
+
+    with pytest.raises(DeployvalError, match="its evidence gives"):
+        write_report(runs[0], bad, verbose=False)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from deployval.core.errors import RunError
 from deployval.parity.figures import AGREEMENT, is_cost, percent
 from deployval.parity.results import (
@@ -59,6 +61,8 @@ def comparison_part(comparison: Comparison) -> Part:
 
 def gate_part(gate: GateResult) -> Part:
     name, baseline = gate.run.model, gate.baseline
+    if baseline and baseline.model == name:  # as when each build has the same file name
+        baseline = replace(baseline, model=f"{name} (baseline)")
     runs, missing = _open_runs(gate, [baseline, gate.run] if baseline else [gate.run])
     sections = [
         _checks_section({name: gate.checks}),
@@ -68,7 +72,7 @@ def gate_part(gate: GateResult) -> Part:
     if baseline and gate.difference:
         # The gate's interval is of its tightest rule on the main key.
         passed = all(check.passed for check in gate.checks if check.key == gate.difference.key)
-        if gate.certainty:
+        if gate.certainty and not _is_of_a_value(gate.certainty, gate.checks):
             sections.append(_interval_section({name: (gate.difference, gate.certainty, passed)}))
         differences, tiles = {name: gate.difference}, _tiles(gate.difference)
         sections += _difference_sections(baseline.model, differences, runs, gate.command)
@@ -78,6 +82,14 @@ def gate_part(gate: GateResult) -> Part:
         sections += [*alone.sections[:-1], run_sections.setup_section(records, gate.command)]
     title = f"Gate for {name}, on {counted(gate.images, 'image')}"
     return Part(title, [_verdict(gate.passed, gate.sentence, gate.certainty)], sections, tiles)
+
+
+def _is_of_a_value(certainty: Certainty, checks: Sequence[Check]) -> bool:
+    """Such an interval is not one of the difference, and has no place on its axis."""
+    return any(
+        check.reference is None and check.key != AGREEMENT and check.limit == certainty.limit
+        for check in checks
+    )
 
 
 def _open_runs(result: Result, links: Sequence[RunLink]) -> tuple[dict[str, Run], list[str]]:
