@@ -13,17 +13,36 @@ from deployval.tasks.task import UNDEFINED
 
 def say(*things: Any, style: str | None = None) -> None:
     """Print text, unwrapped so that a path or command can be copied, or a table."""
-    from rich.console import Console
-
-    # A log has no width to fit, and folded figures are hard to read.
-    width = None if sys.stdout.isatty() else 160
-    console = Console(markup=False, highlight=False, emoji=False, width=width)
+    console = _console()
     for thing in things:
         console.print(thing, style=style, soft_wrap=isinstance(thing, str))
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Any:
     """The first `text_columns` columns are set left, and the figures right."""
+    cells = [[figure(c) if isinstance(c, float) else str(c) for c in row] for row in rows]
+    return _unfolded(columns, cells, text_columns) or _folded(columns, cells, text_columns)
+
+
+def _unfolded(columns: Sequence[str], rows: list[list[str]], text_columns: int) -> Any:
+    """None unless every row fits on a line. Rich's own table takes a millisecond or two a row."""
+    from rich.segment import Segment, Segments
+    from rich.style import Style
+
+    rows = [list(columns), *rows]
+    if not all(cell.isascii() and cell.isprintable() for row in rows for cell in row):
+        return None
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    line = "   ".join(f"{{:{'<' if i < text_columns else '>'}{w}}}" for i, w in enumerate(widths))
+    head, *body = (f" {line.format(*row)}\n" for row in rows)
+    console = _console()
+    if len(head) > console.width or console.options.ascii_only:
+        return None
+    below = f" {'─' * (len(head) - 2)}\n{''.join(body)}\n"
+    return Segments([Segment("\n"), Segment(head, Style(bold=True)), Segment(below)])
+
+
+def _folded(columns: Sequence[str], rows: list[list[str]], text_columns: int) -> Any:
     from rich import box
     from rich.table import Table
 
@@ -33,8 +52,16 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: i
             column, justify="left" if place < text_columns else "right", overflow="fold"
         )
     for row in rows:
-        drawn.add_row(*(figure(cell) if isinstance(cell, float) else str(cell) for cell in row))
+        drawn.add_row(*row)
     return drawn
+
+
+def _console() -> Any:
+    from rich.console import Console
+
+    # A log has no width to fit, and folded figures are hard to read.
+    width = None if sys.stdout.isatty() else 160
+    return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
 def figure(value: float) -> str:
