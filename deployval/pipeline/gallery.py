@@ -7,10 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from deployval.core.arrays import Image
-from deployval.core.opencv import cv2
+from deployval.core.opencv import cv2, single_threaded
+from deployval.core.truths import ImageRef
 from deployval.pipeline.clock import Clock
 from deployval.pipeline.plan import Plan
 from deployval.pipeline.predictor import Predictor
+from deployval.pipeline.workers import in_any_order
 from deployval.runs.run import Run
 from deployval.runs.worst import gallery_paths
 
@@ -18,14 +20,19 @@ _PANEL_HEIGHT = 320
 _CAPTION_HEIGHT = 26
 
 
-def draw_gallery(run: Run, plan: Plan, predictor: Predictor) -> None:
-    for image, path in gallery_paths(run, plan.options.plot_samples).items():
+def draw_gallery(run: Run, plan: Plan, predictor: Predictor, workers: int) -> None:
+    paths = gallery_paths(run, plan.options.plot_samples)
+
+    def draw(image: ImageRef) -> None:
         example = plan.dataset.load(image.index)
         prediction = plan.scored(predictor([example.image], Clock())[0])
         panels = plan.task.panels(example.image, prediction, plan.scored_truth(example.truth))
         sheet = side_by_side({"input": example.image, **panels})
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(cv2.imencode(".jpg", sheet)[1].tobytes())
+        paths[image].parent.mkdir(parents=True, exist_ok=True)
+        paths[image].write_bytes(cv2.imencode(".jpg", sheet)[1].tobytes())
+
+    with single_threaded():
+        list(in_any_order(draw, paths, workers))
 
 
 def side_by_side(panels: Mapping[str, Image]) -> Image:

@@ -84,7 +84,7 @@ def _with_files(run: Run, model: LoadedModel, plan: Plan) -> Run:
     write_predictions(run, plan.options.save_json)
     if plan.task.has_gallery and run.record.dataset.labeled:
         try:
-            draw_gallery(run, plan, plan.predictor(model))
+            draw_gallery(run, plan, plan.predictor(model), model.setup.workers)
         except Exception as error:  # a picture never costs the run
             warnings.warn(f"The gallery could not be drawn: {error!r}", stacklevel=1)
     return run

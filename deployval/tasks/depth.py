@@ -12,6 +12,7 @@ from deployval.core.arrays import Array, Image
 from deployval.core.errors import RecipeError
 from deployval.core.evidence import Evidence, Row
 from deployval.core.maps import DenseMap
+from deployval.core.opencv import cv2
 from deployval.tasks import panels
 from deployval.tasks.maps import MapTask, blocks, ratio, sampled
 from deployval.tasks.task import UNDEFINED, Agreement, KeyInfo, Safeguard
@@ -56,12 +57,8 @@ def fit(values: Array, depths: Array, encoding: str) -> Fit:
     for block in blocks(count):
         x, y = values[block].astype(np.float64), encode(depths[block].astype(np.float64))
         x -= origin
-        sums += (
-            np.einsum("i->", x),
-            np.einsum("i->", y),
-            np.einsum("i,i", x, x),
-            np.einsum("i,i", x, y),
-        )
+        squares = cv2.norm(x, cv2.NORM_L2SQR)
+        sums += np.einsum("i->", x), np.einsum("i->", y), squares, np.einsum("i,i", x, y)
     sum_x, sum_y, sum_xx, sum_xy = sums
     spread = count * sum_xx - sum_x * sum_x
     scale = (count * sum_xy - sum_x * sum_y) / spread if spread >= _TINY else 0
@@ -75,11 +72,11 @@ def errors(values: Array, depths: Array, fitted: Fit) -> Array:
     sums = np.zeros(len(_KEYS))
     for block in blocks(len(values)):
         found, labeled = fitted.depths(values[block]), depths[block].astype(np.float64)
-        ratios = found / labeled
-        found -= labeled
-        within = [np.count_nonzero((ratios < delta) & (ratios > 1 / delta)) for delta in _DELTAS]
+        squares = cv2.norm(found, labeled, cv2.NORM_L2SQR)
+        ratios = np.divide(found, labeled, out=found)
+        within = [np.count_nonzero(ratios < d) - np.count_nonzero(ratios <= 1 / d) for d in _DELTAS]
         ratios -= 1
-        sums += np.abs(ratios, out=ratios).sum(), np.einsum("i,i", found, found), *within
+        sums += cv2.norm(ratios, cv2.NORM_L1), squares, *within
     means = sums / len(values)
     means[1] **= 0.5
     return means

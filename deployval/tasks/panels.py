@@ -26,7 +26,7 @@ def heat(values: Array, low: float, high: float, valid: Array | None = None) -> 
     """Blue at `low`, red at `high`, and black where it is not valid."""
     from deployval.core.opencv import cv2
 
-    shares = np.nan_to_num((thinned(values) - low) / max(high - low, 1e-12))
+    shares = np.fmax((thinned(values) - low) / max(high - low, 1e-12), 0)  # which drops NaN
     return _blacked(cv2.applyColorMap(_as_bytes(shares), cv2.COLORMAP_TURBO), valid)
 
 
@@ -53,7 +53,7 @@ def dotted(image: Image, points: Array, color: tuple[int, int, int]) -> Image:
     """The image dimmed, with a ring at each x, y, given in shares of its width and height."""
     from deployval.core.opencv import cv2
 
-    shown = thinned(image) // 2
+    shown = thinned(image) >> 1
     for x, y in (points * shown.shape[1::-1]).astype(int).tolist():
         cv2.circle(shown, (x, y), max(len(shown) // 60, 2), color, max(len(shown) // 160, 1))
     return shown

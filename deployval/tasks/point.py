@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,20 +35,21 @@ def distances(ours: Array, theirs: Array) -> Array:
     return np.hypot(ours[:, :1] - theirs[:, 0], ours[:, 1:] - theirs[:, 1])
 
 
-def assign(table: Array, scores: Array, radii: Sequence[float]) -> Iterator[tuple[Array, Array]]:
-    """For each rising radius, as many pairs within it as can be: by score, and then by nearness."""
-    optimize = _scipy_optimize()
-    rewards, possible = scores[:, None] * _SCORE_WEIGHT, 0
-    rows = columns = np.zeros(0, np.intp)
-    for radius in radii:
-        near = table <= radius
-        if (count := int(np.count_nonzero(near))) > possible:  # otherwise nothing has changed
-            rows, columns = optimize.linear_sum_assignment(
-                np.where(near, table, _TOO_FAR) - rewards
-            )
+def assign(
+    table: Array, scores: Array, radii: Sequence[float]
+) -> Iterator[tuple[int, Array, Array]]:
+    """As many pairs within a radius as can be: by score, and then by nearness.
+
+    Gives the pairs with the place of their radius, for each rising radius that reaches a new pair.
+    """
+    solve, rewards = _scipy_optimize().linear_sum_assignment, scores[:, None] * _SCORE_WEIGHT
+    reachable = np.sort(table[table <= radii[-1]]).searchsorted(radii, side="right").tolist()
+    for level, (before, count) in enumerate(pairwise([0, *reachable])):
+        if count > before:
+            near = table <= radii[level]
+            rows, columns = solve(np.where(near, table, _TOO_FAR) - rewards)
             kept = near[rows, columns]
-            rows, columns, possible = rows[kept], columns[kept], count
-        yield rows, columns
+            yield level, rows[kept], columns[kept]
 
 
 class Curve:
@@ -102,11 +104,12 @@ class Point(InstanceTask):
         points, labeled = centers(found, size), centers(truth, size)
         matched = np.zeros((len(found), len(self.radii)), bool)
         gaps, truth_found = np.zeros(len(found)), np.zeros(len(truth), bool)
-        for label in np.intersect1d(found.classes, truth.classes):
+        for label in set(truth.classes.tolist()).intersection(found.classes.tolist()):
             ours, theirs = (np.flatnonzero(side.classes == label) for side in (found, truth))
             table = distances(points[ours], labeled[theirs])
-            for level, (rows, columns) in enumerate(assign(table, found.scores[ours], self.radii)):
-                matched[ours[rows], level] = True
+            for level, rows, columns in assign(table, found.scores[ours], self.radii):
+                matched[ours, level:] = False
+                matched[ours[rows], level:] = True
                 if level == 0:
                     gaps[ours[rows]], truth_found[theirs[columns]] = table[rows, columns], True
         return {
@@ -178,6 +181,7 @@ class Point(InstanceTask):
         row, confident = self.measure(prediction, truth, size), prediction.scores >= CONFIDENT
         found, labeled = centers(prediction, size), centers(truth.take(~truth.crowd), size)
         wrong = [found[confident & ~row["matched"][:, 0]], labeled[~row["truth_found"]]]
+        image = panels.thinned(image)
         return {
             "truth": panels.dotted(image, labeled, (0, 255, 0)),
             "prediction": panels.dotted(image, found[confident], (255, 200, 0)),

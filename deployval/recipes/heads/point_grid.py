@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
-from deployval.core.arrays import Array
+from deployval.core.arrays import Array, Size
 from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
 from deployval.core.maps import softmax
@@ -30,11 +31,7 @@ class PointGrid(Head, frozen=True, kw_only=True, tag="point_grid"):
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Instances:
         chances = softmax(self._logits(outputs))[1:]
         scores = chances.max(axis=0)
-        height, width = scores.shape
-        xs = (np.arange(width) + 0.5) * (placement.canvas[1] / width)
-        ys = (np.arange(height) + 0.5) * (placement.canvas[0] / height)
-        centers = placement.to_image(np.stack(np.meshgrid(xs, ys), axis=-1))
-        on_image = ((centers >= 0) & (centers <= placement.image[::-1])).all(axis=-1)
+        centers, on_image = _cell_centers(scores.shape, placement)
         y, x = peaks(scores, on_image & (scores > limits.conf), self.radius, limits.max_det)
         classes = chances[:, y, x].argmax(axis=0).astype(np.int32)
         return Instances(np.tile(centers[y, x], 2).astype(np.float32), scores[y, x], classes)
@@ -47,6 +44,14 @@ class PointGrid(Head, frozen=True, kw_only=True, tag="point_grid"):
                 "background and at least one class. The recipe does not fit this model."
             )
         return logits
+
+
+@lru_cache(maxsize=16)
+def _cell_centers(grid: Size, placement: Placement) -> tuple[Array, Array]:
+    """For each cell, its x and y in the image's pixels, and whether that lies on the image."""
+    ys, xs = ((np.arange(grid[i]) + 0.5) * (placement.canvas[i] / grid[i]) for i in (0, 1))
+    centers = placement.to_image(np.stack(np.meshgrid(xs, ys), axis=-1))
+    return centers, ((centers >= 0) & (centers <= placement.image[::-1])).all(axis=-1)
 
 
 def peaks(scores: Array, wanted: Array, radius: int, most: int) -> tuple[Array, Array]:
