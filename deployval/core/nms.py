@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import struct
+
 import numpy as np
 
 from deployval.core.arrays import Array
@@ -35,7 +37,9 @@ def _suppress_all(boxes: Array, groups: Array, iou: float) -> Array:
     is_first[1:] = grouped[1:] != grouped[:-1]
     # Small groups share a call, each moved clear of the others.
     xywh[:, 0] += np.cumsum(is_first) * (3.0 * _FAR)
-    rectangles, ranks = xywh.tolist(), np.arange(len(order), 0, -1, dtype=np.float64).tolist()
+    # The forms that OpenCV reads fastest.
+    rectangles = list(struct.iter_unpack("4d", xywh.tobytes()))
+    ranks = np.arange(len(order), 0, -1, dtype=np.float32)
     start = 0
     for end in [*np.flatnonzero(is_first).tolist(), len(order)]:
         if end - start >= _BOXES_A_CALL or start < end == len(order):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -70,10 +71,15 @@ class RecipePredictor:
 
     def decode(self, outputs: Outputs, placement: Placement, slot: int = 0) -> Any:
         for name, output in outputs.items():
-            if output.dtype.kind == "f" and not np.isfinite(output).all():
+            if output.dtype.kind == "f" and not _is_finite(output):
                 count = int((~np.isfinite(output)).sum())
                 raise NonFiniteError(f"output {name!r} has {count} NaN or infinite values", slot)
         return self._recipe.head.decode(outputs, placement, self._limits)
+
+
+def _is_finite(output: Array) -> bool:
+    """A finite sum settles it in one pass, with nothing written."""
+    return math.isfinite(np.einsum("i->", output.ravel("K"))) or bool(np.isfinite(output).all())
 
 
 def _widened(output: Array) -> Array:
