@@ -29,8 +29,8 @@ def shared_model(case, folder, side):
     return case.model(path, side, metadata=metadata)
 
 
-def libreyolo_val(case, model, data, folder, side, **options):
-    """Its metrics, and the seconds that it spent on everything but inference."""
+def libreyolo_val(case, model, data, folder, side, workers=0, **options):
+    """Its metrics, and the seconds that it spent outside inference and inside it."""
     libreyolo = pytest.importorskip("libreyolo")
     options = {"data": str(data), "save_dir": str(folder), "verbose": False, **options}
     if case.name in FAMILIES:
@@ -41,27 +41,27 @@ def libreyolo_val(case, model, data, folder, side, **options):
             peer._parse_gt_points = partial(fomo._parse_gt_points, peer)
             peer._get_val_preprocessor = lambda img_size: fomo.val_preprocessor_class((side, side))
         peer._run_inference = inference = Stopwatch(peer._run_inference)
-        validation = Stopwatch(lambda: peer.val(workers=0, **options))
+        validation = Stopwatch(lambda: peer.val(workers=workers, **options))
     else:
         from libreyolo.validation import PanopticValidator, ValidationConfig
 
         peer = _panoptic_model(case, model, side)
         peer._forward = inference = Stopwatch(peer._forward)
-        config = ValidationConfig(num_workers=0, imgsz=side, batch_size=1, device="cpu", **options)
+        config = ValidationConfig(
+            num_workers=workers, imgsz=side, batch_size=1, device="cpu", **options
+        )
         validation = Stopwatch(PanopticValidator(peer, config))
-    return dict(validation()), validation.seconds - inference.seconds
+    return dict(validation()), (validation.seconds - inference.seconds, inference.seconds)
 
 
 class Stopwatch:
-    clock = staticmethod(time.perf_counter)
-
     def __init__(self, function):
         self.function, self.seconds = function, 0.0
 
     def __call__(self, *arguments):
-        started = self.clock()
+        started = time.perf_counter()
         result = self.function(*arguments)
-        self.seconds += self.clock() - started
+        self.seconds += time.perf_counter() - started
         return result
 
 

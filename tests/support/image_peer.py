@@ -24,8 +24,8 @@ def shared_model(case, folder, side):
     return case.model(path, {**metadata, "nb_classes": "1", "names": '{"0": "image"}'}), {}
 
 
-def libreyolo_val(task, model, data, folder, side, recognizer=None, **options):
-    """Its metrics, and the seconds that it spent on everything but inference."""
+def libreyolo_val(task, model, data, folder, side, recognizer=None, workers=0, **options):
+    """Its metrics, and the seconds that it spent outside inference and inside it."""
     libreyolo = pytest.importorskip("libreyolo")
     from libreyolo.validation import ValidationConfig
     from libreyolo.validation.albedo_validator import AlbedoValidator
@@ -35,7 +35,9 @@ def libreyolo_val(task, model, data, folder, side, recognizer=None, **options):
         watches = [Stopwatch(_as_network(model))]
         peer = SimpleNamespace(_forward=watches[0], size="s", _get_model_name=lambda: "albedo")
         peer.model = SimpleNamespace(eval=lambda: None, to=lambda *_: None)
-        config = ValidationConfig(num_workers=0, imgsz=side, batch_size=1, device="cpu", **options)
+        config = ValidationConfig(
+            num_workers=workers, imgsz=side, batch_size=1, device="cpu", **options
+        )
         validation = Stopwatch(AlbedoValidator(peer, config))
     else:
         if task == "ocr":
@@ -45,8 +47,9 @@ def libreyolo_val(task, model, data, folder, side, recognizer=None, **options):
             watches = [Stopwatch(peer._run_inference)]
             # Left alone, it letterboxes for an export what it stretches for the checkpoint.
             peer._run_inference, peer.edge_resize_mode = watches[0], "stretch"
-        validation = Stopwatch(lambda: peer.val(workers=0, batch=1, **options))
-    return dict(validation()), validation.seconds - sum(watch.seconds for watch in watches)
+        validation = Stopwatch(lambda: peer.val(workers=workers, batch=1, **options))
+    metrics, inference = dict(validation()), sum(watch.seconds for watch in watches)
+    return metrics, (validation.seconds - inference, inference)
 
 
 def libreyolo_ocr(detector, recognizer):

@@ -8,35 +8,33 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tools.benchmarks.dense_tasks import dense, dense_serial
 from tools.benchmarks.inputs import Inputs
 from tools.benchmarks.scale import scale
 from tools.benchmarks.whole_process import commands, detect, tasks
 
 
-def _measured(python, module, *arguments):
+def _measured(module, *arguments):
     """A module's `measure()`, in a process of its own."""
     text = (
         f"import json, tools.benchmarks.{module} as m; print(json.dumps(m.measure(*{arguments})))"
     )
-    finished = subprocess.run([python, "-c", text], stdout=subprocess.PIPE, text=True, check=True)
-    return json.loads(finished.stdout.splitlines()[-1])
-
-
-def dense(inputs):
-    for module in ("map_tasks", "image_tasks"):
-        for task, figures in _measured(inputs.peers, module).items():
-            yield {"Task": task, **figures}
+    output = subprocess.check_output([sys.executable, "-c", text], text=True)
+    return json.loads(output.splitlines()[-1])
 
 
 def bootstrap(inputs):
-    yield _measured(sys.executable, "bootstrap", 200)
+    yield _measured("bootstrap", 200)
 
 
 def bench(inputs):
-    yield _measured(sys.executable, "bench_overhead", str(inputs.model("yolo11n.onnx")), 1, 3)
+    yield _measured("bench_overhead", str(inputs.model("yolo11n.onnx")), 1, 3)
 
 
-SECTIONS = {f.__name__: f for f in (detect, tasks, dense, commands, bootstrap, bench, scale)}
+SECTIONS = {
+    section.__name__: section
+    for section in (detect, tasks, dense, dense_serial, commands, bootstrap, bench, scale)
+}
 
 
 def print_table(rows):
