@@ -10,7 +10,7 @@ from deployval.core.limits import Limits
 from deployval.core.maps import LabelMap, first_largest, joint_runs, softmax
 from deployval.tasks import panels
 from deployval.tasks.maps import LabelTask, ratio
-from deployval.tasks.task import ClassScore
+from deployval.tasks.task import ClassScore, Scoring
 
 
 class Semantic(LabelTask):
@@ -18,6 +18,14 @@ class Semantic(LabelTask):
 
     main_key = "metrics/mIoU"
     agreement_meaning = "of sampled pixels have the same class"
+
+    def __init__(self, scoring: Scoring, backend: str = "hotcoco") -> None:
+        super().__init__(scoring, backend)
+        if scoring.single_cls:
+            raise OptionError(
+                "With single_cls no pixel can have the wrong class. Leave it out; to join some "
+                "classes, use the dataset's `label_mapping` together with class_map."
+            )
 
     def sums(self, prediction: LabelMap, truth: LabelMap) -> Array:
         (found, labeled), lengths = joint_runs(prediction.regions, truth.regions)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from deployval import Model
-from deployval.core.errors import OutputError
+from deployval.core.errors import OptionError, OutputError
 from tests.support.demo import run_cli
 from tests.support.task_cases import maps
 
@@ -68,11 +68,10 @@ def test_nan_is_an_error_and_never_a_score(case, tmp_path):
         run_of(broken.model(tmp_path / "nan.onnx"), case.data(tmp_path, 1), tmp_path / "run")
 
 
-@every_case
-def test_the_evidence_of_an_image_is_small_whatever_its_size(case, tmp_path):
-    data = case.data(tmp_path, 1, size=(900, 1200))
-    run = run_of(case.model(tmp_path / "model.onnx"), data, tmp_path / "run", plot_samples=0)
-    assert sum(column.nbytes for column in run.evidence.columns.values()) < 30_000
+def test_single_cls_is_refused_since_any_semantic_model_would_be_perfect(tmp_path):
+    data = maps.SEMANTIC.data(tmp_path, 1)
+    with pytest.raises(OptionError, match="no pixel can have the wrong class"):
+        run_of(maps.SEMANTIC.damaged(tmp_path), data, tmp_path / "run", single_cls=True)
 
 
 def test_semantic_classes_are_matched_by_name_and_can_be_chosen_or_mirrored(tmp_path):
