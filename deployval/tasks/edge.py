@@ -41,7 +41,9 @@ class Edge(MapTask):
         radius = self._radius(labeled)
         predicted, matched = edge_matching.match_counts(strengths, labeled, self.thresholds, radius)
         counts = np.stack([matched, predicted, np.full_like(matched, labeled.sum())])
-        return np.column_stack([counts, counts[:, _f_measures(counts).argmax()]])
+        scores = _f_measures(counts)
+        # Where nothing matches at any threshold, the best is that with the fewest false pixels.
+        return np.column_stack([counts, counts[:, scores.argmax() if scores.any() else -1]])
 
     def metrics(self, totals: Array) -> dict[str, float]:
         scores = _f_measures(totals)

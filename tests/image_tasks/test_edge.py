@@ -53,6 +53,14 @@ def test_ois_pools_the_counts_at_each_images_best_threshold():
     assert result["best_threshold"] == 0.01
 
 
+def test_an_image_without_edges_adds_only_its_fewest_false_pixels_to_ois():
+    blank = dots([1] + [0.1] * 20), dots([0])
+
+    result = scores("edge", (dots([0.9] * 4), dots([1] * 4)), blank)
+
+    assert result["OIS"] == result["ODS"] == pytest.approx(2 * 4 / (5 + 4))
+
+
 def test_the_options_set_the_distance_and_the_thresholds():
     pair = np.roll(dots([0.6] * 5), 3, axis=0), dots([1] * 5)
 
