@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from deployval.core.arrays import Array, Image
-from deployval.core.evidence import Evidence, Row, pack_bytes, unpack_bytes
+from deployval.core.evidence import Evidence, Row, pack_bytes
 from deployval.core.maps import DenseMap
 from deployval.tasks import panels
 from deployval.tasks.maps import MapTask, blocks, ratio, sampled
@@ -73,7 +73,8 @@ class Normal(MapTask):
 
     def reduce(self, evidence: Evidence) -> Scores:
         scores, total = super().reduce(evidence), np.zeros(180 * _STEPS + 1, np.int64)
-        for counts in map(_unpacked, unpack_bytes("histogram", evidence.columns)):
+        for place in range(len(evidence)):
+            counts = _unpacked(evidence.row(place)["histogram"].tobytes())
             total[: len(counts)] += counts
         below = total.cumsum()
         middle = np.searchsorted(below, [(below[-1] - 1) // 2, below[-1] // 2], side="right")
