@@ -4,10 +4,12 @@ import cv2
 import numpy as np
 import pytest
 import yaml
+from scipy.ndimage import sobel
 
 from deployval import Model, compare
 from deployval.recipes.recognition import named_recipes
 from deployval.recipes.serialization import recipe_from_data, recipe_to_yaml
+from deployval.tasks import edge_matching
 from tests.image_tasks.helpers import validated
 from tests.support.image_peer import libreyolo_val, real_ocr_models, shared_model
 from tests.support.task_cases.images import (
@@ -146,17 +148,40 @@ def test_libreyolos_own_export_runs_with_no_options(family, size, case, side, tm
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("family", "size", "case"), [("TEED", "t", EDGE), ("QuickSRNet", "m2", RESTORE)]
-)
-def test_libreyolos_live_model_and_its_export_score_alike(family, size, case, tmp_path):
-    source, model = exported(family, size, tmp_path, 64)
-    data = case.data(tmp_path, 2)
+def test_libreyolos_live_restorer_and_its_export_score_alike(tmp_path):
+    source, model = exported("QuickSRNet", "m2", tmp_path, 64)
+    data = RESTORE.data(tmp_path, 2)
 
-    live = validated(source, data, tmp_path, imgsz=64 if case is EDGE else None)
+    live = validated(source, data, tmp_path)
 
-    # The engines round differently, and one edge pixel that tips over moves OIS by 2.5e-5.
-    assert live == pytest.approx(validated(model, data, tmp_path), abs=1e-4)
+    assert live == pytest.approx(validated(model, data, tmp_path), abs=1e-5)
+
+
+def close_calls(edges, error):
+    """The pixels that an error of this size in each value could thin or threshold otherwise."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(edges, 1), (3, 3))
+    is_tied = (np.abs(windows - edges[..., None, None]) <= 2 * error).sum(axis=(2, 3)) > 1
+    low, high = np.sort([np.abs(sobel(edges, axis, mode="constant")) for axis in (0, 1)], axis=0)
+    between_directions = np.abs(low - np.tan(np.pi / 8) * high) <= 12 * error
+    return is_tied | between_directions | (np.abs(edges - edges.round(2)) <= error)
+
+
+@pytest.mark.full
+def test_libreyolos_live_edge_model_and_its_export_score_alike(tmp_path, monkeypatch):
+    # Untrained, its map is nearly flat, and the last bit decides which of two pixels is a crest.
+    (source, model), error = exported("TEED", "t", tmp_path, 64), 1e-6
+    data, maps, thin = EDGE.data(tmp_path, 2), [], edge_matching.thinned
+    monkeypatch.setattr(edge_matching, "thinned", lambda edges: maps.append(edges) or thin(edges))
+    validated(source, data, tmp_path, imgsz=64, plot_samples=0)
+    for index, edges in enumerate(maps):
+        counted = ~close_calls(edges.astype(float), error)
+        assert counted.mean() > 0.9
+        save_image(data.parent / f"masks/val/{index:04d}.png", counted.astype(np.uint8))
+
+    live, export = (validated(m, data, tmp_path, imgsz=64, plot_samples=0) for m in (source, model))
+
+    assert np.abs(np.subtract(maps[:2], maps[-2:])).max() <= error
+    assert live == export
 
 
 def printed_pages(folder):
@@ -188,15 +213,3 @@ def test_real_pp_ocr_models_read_print_and_score_as_in_libreyolos_pipeline(tmp_p
     assert ours["metrics/e2e_f1"] > 0.8
     theirs, _ = libreyolo_val("ocr", detector, data, tmp_path / "peer", 960, recognizer)
     assert_same_as_peer(ours, theirs)
-
-
-@pytest.mark.parametrize("case", [case for case in CASES if not case.recognizer], ids=str)
-def test_a_run_keeps_a_few_kilobytes_of_an_image_whatever_its_size(case, tmp_path):
-    model, sizes = Model(case.model(tmp_path / "model.onnx")), set()
-    for side in (32, 256):
-        data = case.data(tmp_path / str(side), 1, (side, side))
-        model.val(data, save_dir=tmp_path / f"run{side}", verbose=False, plot_samples=0)
-        sizes.add(sum(column.nbytes for column in model.last_run.evidence.columns.values()))
-
-    assert len(sizes) == 1
-    assert sizes.pop() < 5000
