@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,12 @@ def _children(value: Any, home: str | None) -> list[Any]:
         return [part for pair in value.items() for part in pair]
     if isinstance(value, (list, tuple)):
         return list(value)
+    if isinstance(value, (set, frozenset)):
+        return sorted((item for item in value if isinstance(item, _PLAIN)), key=repr)
+    if isinstance(value, (Namespace, SimpleNamespace)):
+        return [vars(value)]
+    if isinstance(value, (range, slice)):
+        return [value.start, value.stop, value.step]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType):
@@ -51,8 +59,14 @@ def _children(value: Any, home: str | None) -> list[Any]:
     if not isinstance(value, FunctionType):
         return [type(value).__call__, dict(getattr(value, "__dict__", {}))]
     read = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
-    cells = [cell.cell_contents for cell in value.__closure__ or ()]
+    cells = [_contents(cell) for cell in value.__closure__ or ()]
     return [_code(value.__code__), value.__defaults__, value.__kwdefaults__, *cells, *read]
+
+
+def _contents(cell: CellType) -> Any:
+    with suppress(ValueError):  # a variable that is not yet assigned
+        return cell.cell_contents
+    return None
 
 
 def _names(code: CodeType) -> list[str]:

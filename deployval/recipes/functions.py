@@ -78,10 +78,11 @@ class OwnDecode(Head, frozen=True, kw_only=True, tag="python"):
 
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
         result = _callable(self.function)(outputs, placement.image)
-        if hasattr(result, "relabeled"):
+        if not hasattr(result, "relabeled"):
+            result = _instances(result, self.function)
+        if not isinstance(result, Instances):
             return result
-        found = _instances(result, self.function)
-        return found.take(best_first(found.scores, limits.conf, limits.max_det))
+        return result.take(best_first(result.scores, limits.conf, limits.max_det))
 
 
 def _callable(function: Any) -> Callable[..., Any]:

@@ -29,9 +29,24 @@ class OutputTable:
         return values.size > 0 and not ((values < -0.05) | (values > 1.05)).any()
 
     @property
+    def _sides(self) -> Array:
+        """If the boxes are corners."""
+        return self.rows[:, 2:4] - self.rows[:, :2]
+
+    @property
     def may_be_corners(self) -> bool:
-        sides = self.rows[:, 2:4] - self.rows[:, :2]
-        return bool((sides >= 0).all() and (sides > 0).any())
+        return bool((self._sides >= 0).all() and (self._sides > 0).any())
+
+    @property
+    def are_centers(self) -> bool:
+        """An NMS-free head may turn a few unlikely corner boxes inside out, but not most."""
+        used = self._sides[self.rows[:, :4].any(axis=1)]
+        return 2 * int((used < 0).any(axis=1).sum()) > len(used)
+
+    @property
+    def has_dummy_objectness(self) -> bool:
+        """YOLOv6 keeps v5's columns, and fills that one with ones."""
+        return not self.channels_first and self.width > 5 and bool((self.rows[:, 4] == 1).all())
 
     @property
     def in_pixels(self) -> bool:
@@ -47,7 +62,10 @@ class OutputTable:
     @property
     def is_final(self) -> bool:
         """A box, a score and a whole class id a row."""
-        if self.channels_first or self.width != 6 or self.strides:
+        if self.channels_first or self.width != 6:
+            return False
+        # 300 rows also fill the grids of 192x320, but one-class anchors are centers and sizes.
+        if self.strides and (self._sides < 0).any():
             return False
         return self.are_scores(slice(4, 5)) and not (self.rows[:, 5] % 1).any()
 

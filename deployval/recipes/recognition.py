@@ -1,24 +1,25 @@
-"""Choose a model's recipe, and fit it to the model's input."""
+"""Choose a model's recipe, by its metadata, its reference's or its outputs."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from deployval.core.arrays import Size
-from deployval.core.errors import OptionError, RecipeError
+from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
 from deployval.recipes.baked import baked_threshold_notes
 from deployval.recipes.catalog import added_makers, named_recipe, named_recipes, own_makers
-from deployval.recipes.feed import fixed_batch, fixed_size, image_input
+from deployval.recipes.feed import fixed_batch
+from deployval.recipes.fitting import cropped, for_input_type, for_layout, sized
 from deployval.recipes.head import BoxHead
+from deployval.recipes.makers import embedded
 from deployval.recipes.output_table import output_table
 from deployval.recipes.placement import Placement
 from deployval.recipes.recipe import Recipe
-from deployval.recipes.resize import CenterCrop
 from deployval.recipes.serialization import read_recipe, recipe_from_data
 from deployval.recipes.subject import Match, Subject
 from deployval_engines.protocol import Engine
@@ -42,19 +43,12 @@ def choose_recipe(
     """
     subject = Subject(engine, size)
     if given is None:
-        match = _for_input_type(_recognize(subject, fallback), subject)
+        match = for_input_type(_recognize(subject, fallback), subject)
     else:
         match = Match(resolve_recipe(given), "it was asked for")
-    match = _sized(_for_layout(match, subject), subject, size)
-    recipe = match.recipe
-    if crop_pct is not None:
-        if not isinstance(recipe.resize, CenterCrop):
-            raise OptionError(f"crop_pct is given, but the recipe {recipe.name!r} does not crop.")
-        recipe = replace(recipe, resize=replace(recipe.resize, crop_pct=crop_pct))
-    recipe = replace(recipe, names=recipe.names or subject.names)
-    return Match(
-        recipe, match.reason, match.assumptions + baked_threshold_notes(subject, recipe.head)
-    )
+    match = cropped(sized(for_layout(match, subject), subject, size), crop_pct)
+    recipe = replace(match.recipe, names=match.recipe.names or subject.names)
+    return match.changed(recipe, *baked_threshold_notes(subject, recipe.head))
 
 
 def resolve_recipe(given: Any) -> Recipe:
@@ -62,11 +56,14 @@ def resolve_recipe(given: Any) -> Recipe:
         return given
     if isinstance(given, Mapping):
         return recipe_from_data(given, "The recipe")
-    path = Path(str(given)).expanduser()
-    return read_recipe(path) if path.is_file() else named_recipe(str(given))
+    # Unlike Path's methods, these do not raise for a text that can be no file's name.
+    path = os.path.expanduser(str(given))  # noqa: PTH111
+    return read_recipe(path) if os.path.isfile(path) else named_recipe(str(given))  # noqa: PTH113
 
 
 def _recognize(subject: Subject, fallback: Recipe | None) -> Match:
+    if carried := embedded.from_metadata(subject):
+        return carried[0]
     try:
         matches = _ask(own_makers(), "from_metadata", subject)
     except RecipeError:  # a family that we refuse may be another package's
@@ -78,7 +75,12 @@ def _recognize(subject: Subject, fallback: Recipe | None) -> Match:
         if not matches and fallback is not None:
             return _inherit(subject, fallback)
         matches = matches or _ask(added, "from_signature", subject)
-    return _only(matches or _ask(own_makers(), "from_signature", subject), subject)
+    return _only(matches, subject) if matches else _guess(subject)
+
+
+def _guess(subject: Subject) -> Match:
+    match = _only(_ask(own_makers(), "from_signature", subject), subject)
+    return match.changed(match.recipe, *subject.size_assumptions(match.recipe))
 
 
 def _ask(makers: Iterable[Any], question: str, subject: Subject) -> list[Match]:
@@ -105,7 +107,7 @@ def _inherit(subject: Subject, reference: Recipe) -> Match:
     """An export may have renamed its outputs or gained NMS; or it may be another model."""
     if _can_read(reference, subject):
         return Match(reference, _INHERITED)
-    own = _only(_ask(own_makers(), "from_signature", subject), subject)
+    own = _guess(subject)
     if own.shows_family and own.recipe.name != reference.name:
         return own
     recipe = replace(reference, head=own.recipe.head)
@@ -128,41 +130,3 @@ def _can_read(recipe: Recipe, subject: Subject) -> bool:
     if table and table.are_offsets != bool(getattr(head, "strides", table.are_offsets)):
         return False
     return not (count and recipe.names) or abs(count - len(recipe.names)) <= 1
-
-
-def _for_input_type(match: Match, subject: Subject) -> Match:
-    pixels, spec = match.recipe.pixels, image_input(subject.info.inputs)
-    if subject.pixels.order == "gray":
-        pixels = replace(pixels, order="gray")
-    whole = replace(pixels, divisor=1, mean=(0, 0, 0), std=(1, 1, 1))
-    if spec.dtype != "uint8" or pixels == whole:
-        return Match(replace(match.recipe, pixels=pixels), match.reason, match.assumptions)
-    note = "The input is uint8, so the model is taken to scale its pixels by itself."
-    return Match(replace(match.recipe, pixels=whole), match.reason, (*match.assumptions, note))
-
-
-def _for_layout(match: Match, subject: Subject) -> Match:
-    if subject.pixels.layout == "nchw":  # which is also what an unknown shape gives
-        return match
-    recipe = replace(match.recipe, pixels=replace(match.recipe.pixels, layout="nhwc"))
-    return Match(recipe, match.reason, match.assumptions)
-
-
-def _sized(match: Match, subject: Subject, asked: Size | None) -> Match:
-    recipe, assumptions = match.recipe, match.assumptions
-    fixed, resize = fixed_size(subject.info.inputs, recipe.pixels.layout), recipe.resize
-    if fixed and asked and fixed != asked:
-        raise OptionError(
-            f"imgsz is {asked[0]}x{asked[1]}, but the model takes only {fixed[0]}x{fixed[1]}. "
-            "Leave imgsz out, or export the model at that size."
-        )
-    if fixed:
-        resize = resize.fixed_at(fixed, masked="pixel_mask" in subject.input_names)
-    elif asked:
-        resize = resize.at(asked)
-    if fixed and type(resize) is not type(recipe.resize):
-        assumptions += (
-            f"The export takes only {fixed[0]}x{fixed[1]}, so images are fitted to that by "
-            f"{resize.__struct_config__.tag}. Its maker lets the size follow each image.",
-        )
-    return Match(replace(recipe, resize=resize), match.reason, assumptions)

@@ -6,16 +6,15 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
-from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 import numpy as np
 import yaml
 
 from deployval.core.errors import RecipeError, nearest_hint
-from deployval.core.files import read_yaml
+from deployval.core.files import MAX_YAML_BYTES, parse_yaml, read_text
 from deployval.core.plugins import modules_of
 from deployval.recipes.catalog import named_recipe
 from deployval.recipes.functions import Function
@@ -51,30 +50,43 @@ def _label(value: Any) -> Any:
     return value.label
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes texts such as 089 and 1e3, which are numbers to YAML 1.2 and not to PyYAML."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+.\deE]+$"), "-+.0123456789"
+)
+
+
 def recipe_to_yaml(recipe: Recipe) -> str:
-    data = recipe_to_data(recipe)
-    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    style: dict[str, Any] = dict(sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return yaml.dump(recipe_to_data(recipe), Dumper=_Dumper, **style)
 
 
-def read_recipe(path: Path) -> Recipe:
-    data = _settings(read_yaml(path, RecipeError), str(path))
+def read_recipe(path: str) -> Recipe:
+    return recipe_from_yaml(read_text(path, RecipeError, MAX_YAML_BYTES), path)
+
+
+def recipe_from_yaml(text: str, source: str) -> Recipe:
+    data = _settings(parse_yaml(text, source, RecipeError), source)
     if data.get("names"):  # a class may be called 007 or true
-        spelled = _settings(read_yaml(path, RecipeError, scalars_as_text=True), str(path))
-        data["names"] = spelled["names"]
-    return recipe_from_data(data, str(path))
+        spelled = parse_yaml(text, source, RecipeError, scalars_as_text=True)
+        data["names"] = _settings(spelled, source)["names"]
+    return recipe_from_data(data, source)
 
 
 def recipe_from_data(data: Any, source: str) -> Recipe:
     """Under `base`, the data may name a recipe whose settings it changes."""
     modules_of("deployval.recipes.heads")
     data = _settings(data, source)
-    if (base := data.pop("base", None)) is not None:
-        data = _changed(recipe_to_data(named_recipe(str(base))), data, source)
+    name = data.pop("base", None)
+    base = {} if name is None else recipe_to_data(named_recipe(str(name)))
     if data.get("names") is not None:
         data["names"] = names_by_id(data["names"], source)
     if isinstance(data.get("task"), str):
         data["task"] = data["task"].strip().lower()
-    recipe = _build(Recipe, data, source)
+    recipe = _build(Recipe, data, source, base)
     pixels = recipe.pixels
     if pixels.divisor > 1 and min(pixels.mean) > 255 / pixels.divisor:
         raise RecipeError(
@@ -84,26 +96,19 @@ def recipe_from_data(data: Any, source: str) -> Recipe:
     return recipe
 
 
-def _changed(base: dict[str, Any], changes: dict[str, Any], where: str) -> dict[str, Any]:
-    merged = {**base, **changes}
-    for name, part in changes.items():
-        if isinstance(part, Mapping) and isinstance(base.get(name), dict):
-            part, kind = _settings(part, f"{where}: {name}"), base[name].get("kind")
-            if _plain(part.get("kind", kind)) == _plain(kind):
-                merged[name] = _changed(base[name], part, f"{where}: {name}")
-    return merged
-
-
 def names_by_id(names: Any, source: str) -> tuple[str, ...]:
     """Class names from a list, or from a mapping by id, in which a gap is an unused slot."""
-    if isinstance(names, (list, tuple)):
-        return tuple("" if name is None else str(name) for name in names)
-    if not isinstance(names, Mapping) or not all(str(key).isdecimal() for key in names):
-        raise RecipeError(f"{source}: names must be a list, or a mapping from ids to names.")
-    by_id = {int(key): str(name) for key, name in names.items()}
-    if max(by_id, default=0) > 1_000_000:
-        raise RecipeError(f"{source}: class id {max(by_id)} is past the limit of 1,000,000.")
-    return tuple(by_id.get(index, "") for index in range(max(by_id, default=-1) + 1))
+    if isinstance(names, Mapping) and all(str(key).isdecimal() for key in names):
+        by_id = {int(key): name for key, name in names.items()}
+        if max(by_id, default=0) > 1_000_000:
+            raise RecipeError(f"{source}: class id {max(by_id)} is past the limit of 1,000,000.")
+        names = [by_id.get(index) for index in range(max(by_id, default=-1) + 1)]
+    if not isinstance(names, (list, tuple)) or any(isinstance(n, (list, dict)) for n in names):
+        raise RecipeError(
+            f"{source}: names must be a list of names, or a mapping from ids to names, but are "
+            f"{names!r:.80}."
+        )
+    return tuple("" if name is None else str(name) for name in names)
 
 
 def _plain(word: Any) -> str:
@@ -112,7 +117,8 @@ def _plain(word: Any) -> str:
 
 def _settings(data: Any, where: str) -> dict[str, Any]:
     if not isinstance(data, Mapping):
-        raise RecipeError(f"{where} must be a mapping of settings, but is {data!r:.80}.")
+        found = "empty" if data is None else f"{data!r:.80}"
+        raise RecipeError(f"{where} must be a mapping of settings, but is {found}.")
     settings: dict[str, Any] = {}
     for key, value in data.items():
         if _plain(key) in settings:
@@ -121,31 +127,38 @@ def _settings(data: Any, where: str) -> dict[str, Any]:
     return settings
 
 
-def _build(kind: type[StructT], data: Any, where: str) -> StructT:
+def _build(kind: type[StructT], data: Any, where: str, base: dict[str, Any]) -> StructT:
+    """`base` holds the settings that stand where `data` gives none."""
     is_part = issubclass(kind, Part)
     data = _settings({"kind": data} if is_part and isinstance(data, str) else data, where)
     if is_part:
-        kind = _kind_named(kind, data.pop("kind", kind.__struct_config__.tag), where)
+        tag = data.pop("kind", None) or base.get("kind", kind.__struct_config__.tag)
+        kind = _kind_named(kind, tag, where)
+        base = base if base.get("kind") == kind.__struct_config__.tag else {}
     fields = {field.name: field for field in msgspec.structs.fields(kind)}
     for name in sorted(data.keys() - fields.keys()):
         raise RecipeError(
             f"{where} has an unknown setting {name!r}.{nearest_hint(name, fields)} "
             f"Its settings are: {', '.join(fields)}."
         )
-    # A setting that is left empty keeps its default, unless "none" is one of its values.
-    data = {
-        k: v for k, v in data.items() if v is not None or type(None) in get_args(fields[k].type)
-    }
+    values = {}
     for name, field in fields.items():
-        if field.required and name not in data:
-            raise RecipeError(f"{where} lacks the setting {name!r}.")
-    return kind(**{k: _value(fields[k].type, v, f"{where}: {k}") for k, v in data.items()})
+        # A setting that is left empty stays as it was, unless "none" is one of its values.
+        is_given = data.get(name) is not None or (name in data and NoneType in get_args(field.type))
+        if not is_given and name not in base:
+            if field.required:
+                raise RecipeError(f"{where} lacks the setting {name!r}.")
+            continue
+        value, here = (data if is_given else base)[name], f"{where}: {name}"
+        if isinstance(field.type, type) and issubclass(field.type, msgspec.Struct):
+            usual = {} if field.required else msgspec.to_builtins(field.default)
+            values[name] = _build(field.type, value, here, base.get(name, usual))
+        else:
+            values[name] = _value(field.type, value, here)
+    return kind(**values)
 
 
 def _value(kind: Any, value: Any, where: str) -> Any:
-    for option in (kind, *(get_args(kind) if get_origin(kind) in (Union, UnionType) else ())):
-        if value is not None and isinstance(option, type) and issubclass(option, msgspec.Struct):
-            return _build(option, value, where)
     faults = []
     for spelling in _spellings(value):
         try:
@@ -158,6 +171,8 @@ def _value(kind: Any, value: Any, where: str) -> Any:
             raise RecipeError(f"{where} cannot be {value!r:.80}: expected finite numbers.")
         return converted
     choices = f" Use one of: {', '.join(get_args(kind))}." if get_origin(kind) is Literal else ""
+    if kind in (str, str | None) and isinstance(value, (int, float)):
+        choices = " Put it in quotes."
     raise RecipeError(f"{where} cannot be {value!r:.80}: {faults[0]}.{choices}")
 
 
@@ -183,7 +198,9 @@ def _kind_named(base: Any, name: Any, where: str) -> Any:
     kinds = {tag: kind for tag, kind in kinds.items() if tag != kind.__name__}
     kind = kinds.get(_plain(name))
     if kind is None:
-        raise RecipeError(f"{where} needs a kind, one of: {', '.join(sorted(kinds))}.")
+        hint = nearest_hint(_plain(name), kinds)
+        found = "" if name == base.__name__ else f" It has {name!r:.80}.{hint}"
+        raise RecipeError(f"{where} needs a kind, one of: {', '.join(sorted(kinds))}.{found}")
     return kind
 
 

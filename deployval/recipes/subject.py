@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from deployval.core.arrays import Array, Size
 from deployval.core.errors import DeployvalError, RecipeError
 from deployval.recipes.feed import Feeder, fixed_batch, fixed_size, image_input
 from deployval.recipes.head import Head
+from deployval.recipes.maker_settings import PREPROCESSOR, PREPROCESSOR_KINDS, as_type, typed
 from deployval.recipes.pixels import Pixels
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.resize import Stretch
@@ -32,6 +33,9 @@ class Match:
     assumptions: tuple[str, ...] = ()  # what could not be read from the model; shown and stored
     shows_family: bool = True  # False for outputs that any detector gives once NMS is added
 
+    def changed(self, recipe: Recipe, *assumptions: str) -> Match:
+        return replace(self, recipe=recipe, assumptions=self.assumptions + assumptions)
+
 
 class Subject:
     def __init__(self, engine: Engine, size: Size | None = None) -> None:
@@ -43,15 +47,14 @@ class Subject:
     def info(self) -> EngineInfo:
         return self._engine.info
 
-    def literal(self, key: str, default: Any = None) -> Any:
-        """A metadata value that is written as a Python literal or as JSON."""
-        text = self.info.metadata.get(key)
-        if text is None:
-            return default
+    def literal(self, key: str, default: Any = None, kind: Any = Any) -> Any:
+        """A metadata value that is written as a Python literal or as JSON, as the type `kind`."""
+        text, where = self.info.metadata.get(key, "null"), f"The model's metadata {key!r}"
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, RecursionError, TypeError):
-                return parse(text)
-        raise RecipeError(f"The model's metadata {key!r} cannot be read: {text[:80]!r}.")
+                value = parse(text)
+                return default if value is None else as_type(kind, value, where)
+        raise RecipeError(f"{where} cannot be read: {text[:80]!r}. Correct or remove it.")
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -86,6 +89,16 @@ class Subject:
     @property
     def dry_size(self) -> Size:
         return self.fixed_size or self._size or (640, 640)
+
+    def size_assumptions(self, recipe: Recipe) -> tuple[str, ...]:
+        """For a recipe whose size is only its family's usual one."""
+        size = recipe.resize.size
+        if self.fixed_size or self._size or not size or recipe.resize.varies:
+            return ()
+        return (
+            f"The model takes any size and does not record its own, so {size[0]}x{size[1]} is "
+            "assumed. If it was trained at another, pass imgsz.",
+        )
 
     @cached_property
     def dry_run(self) -> dict[str, Array]:
@@ -127,11 +140,11 @@ class Subject:
     @cached_property
     def hub_preprocessor(self) -> dict[str, Any]:
         """Hugging Face's preprocessor_config.json; empty if the model has none."""
-        return self._hub_file("preprocessor_config.json")
+        return typed(self._hub_file(PREPROCESSOR), PREPROCESSOR_KINDS, PREPROCESSOR)
 
     def _hub_file(self, name: str) -> dict[str, Any]:
         if name in self.info.metadata or not self.info.files:
-            return self.literal(name, {})
+            return self.literal(name, {}, dict)
         # Hub repositories keep their exports in a subfolder.
         folder = Path(self.info.files[0]).absolute().parent
         places = (place for place in (folder, folder.parent) if (place / name).is_file())

@@ -4,6 +4,7 @@ import pytest
 from deployval.core.errors import RecipeError
 from deployval.core.limits import Limits
 from deployval.recipes.head import best_first
+from deployval.recipes.heads.adjusted import Adjusted
 from deployval.recipes.heads.dense_boxes import DenseBoxes
 from deployval.recipes.heads.distance_bins import DistanceBins
 from deployval.recipes.heads.final_boxes import BoxLists, FinalRows
@@ -127,3 +128,9 @@ def test_binned_distances_are_measured_from_the_cell_however_the_outputs_are_cut
 def test_outputs_of_another_layout_are_refused(head, outputs):
     with pytest.raises(RecipeError, match="not fit this model"):
         decoded(head, **outputs)
+
+
+def test_scores_are_adjusted_where_they_have_an_output_of_their_own():
+    inner = DenseBoxes(layout="channels_last", boxes="corners", scores_output="scores")
+    head = Adjusted(head=inner, scores="sigmoid")
+    assert decoded(head, boxes=[ON_CANVAS], scores=[[-20, 0]]) == [[*ON_IMAGE, 0.5, 1]]

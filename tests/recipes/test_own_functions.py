@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from deployval import Model, Run
 from deployval.core.errors import OutputError, RecipeError
 from deployval.core.opencv import cv2
+from deployval.core.predictions import Instances
 from deployval.recipes.function_digest import function_label
 from deployval.recipes.functions import recipe_from_functions
 from tests.recipes.support import Canned, loaded, picture, predict
@@ -49,6 +51,8 @@ def scaled_by(divisor):
 def test_a_functions_label_changes_with_its_code_and_its_constants_and_with_nothing_else():
     functions = [
         *(scaled_by(divisor) for divisor in (1, 255, np.float32([1, 2]), np.float32([1, 3]))),
+        *(scaled_by(SimpleNamespace(size=size)) for size in (320, 640)),
+        *(scaled_by(classes) for classes in ({1, 2}, {1, 3}, range(2), range(3))),
         *(partial(stretched, size=size) for size in ((64, 64), (32, 32))),
         *(eval(f"lambda image: image / {divisor}") for divisor in (1, 2)),
     ]
@@ -66,6 +70,14 @@ def test_preprocess_may_fill_several_inputs_and_a_fixed_batch_is_padded_for_it()
         assert len(predict(model, picture(10, 20))) == 0
     assert engine.feeds[-1]["x"].shape == (2, 3, 4, 4)
     assert engine.feeds[-1]["size"].tolist() == [[10, 20]] * 2
+
+
+def test_conf_and_max_det_also_hold_for_a_decode_that_returns_a_prediction():
+    found = Instances(np.ones((4, 4), "f4"), np.float32([0.25, 0.5, 1, 0.75]), np.zeros(4, "i4"))
+    recipe = recipe_from_functions(partial(stretched, size=(64, 64)), lambda *_: found)
+    with loaded(Canned({"out": np.zeros((1, 1))}), recipe=recipe) as model:
+        assert predict(model, picture(8, 8), conf=0.3).scores.tolist() == [1, 0.75, 0.5]
+        assert predict(model, picture(8, 8), max_det=1).scores.tolist() == [1]
 
 
 @pytest.mark.parametrize(

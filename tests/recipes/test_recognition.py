@@ -55,6 +55,7 @@ COUNTED = {
     "det_boxes": rows(corners(9)),
 }
 LISTS = {"7": rows(corners(9))[0], "8": RANDOM.rand(9).astype("f4"), "9": ids(9)}
+BY_STRIDE = {f"{n}x{w}": rows(RANDOM.rand(n, w)) for w in (3, 32) for n in (64, 16, 4, 1)}
 SIZED = {"images": (1, 3, 64, 64), "orig_target_sizes": (1, 2)}
 BARE = [
     ("ultralytics", Canned({"output0": columns(centers(CELLS), 3)})),
@@ -104,6 +105,9 @@ def test_a_model_without_metadata_is_told_by_its_outputs_and_says_what_it_assume
             {"logits": rows(logits(9, 4)), "pred_boxes": rows(centers(9))},
             "equally: detr .* hf_rt_detr",
         ),
+        ({"y": columns(logits(CELLS, 4), 4)}, "No recipe"),  # YOLOX's offsets, transposed
+        ({"outputs": rows(centers(CELLS), np.ones(CELLS), 3)}, "No recipe"),  # YOLOv6
+        (BY_STRIDE, "fit equally: nanodet_plus .* picodet"),
         ({"output0": columns(centers(CELLS), 1, centers(CELLS))}, r"No recipe .* \[1, 9, 84\]"),
         (
             {f"{n}": np.zeros((1, 3, n, n, 8), "f4") for n in (8, 4, 2)},
@@ -114,6 +118,49 @@ def test_a_model_without_metadata_is_told_by_its_outputs_and_says_what_it_assume
 def test_what_cannot_be_told_is_not_guessed(outputs, message):
     with pytest.raises(RecipeError, match=message):
         choose_recipe(Canned(outputs))
+
+
+@pytest.mark.parametrize(
+    ("box", "size"),
+    [
+        ([32, 48, 48, 56], (64, 64)),
+        ([32 / 64, 48 / 64, 48 / 64, 56 / 64], (64, 64)),
+        ([40, 52, 16, 8], (64, 64)),
+        ([40 / 64, 52 / 64, 16 / 64, 8 / 64], (64, 64)),
+        # Here 300 rows are also as many as there are cells, or anchors.
+        ([32, 48, 48, 56], (192, 320)),
+        ([32, 48, 48, 56], (128, 160)),
+    ],
+)
+def test_final_rows_are_read_as_corners_or_centers_in_pixels_or_shares(box, size):
+    table = np.zeros((1, 300, 6), np.float32)
+    table[0, 0] = [*box, 0.9, 1]
+    with loaded(Canned({"output0": table}, {"images": (1, 3, *size)})) as model:
+        found = predict(model, picture(*size))
+    assert (found.boxes.tolist(), found.classes.tolist()) == ([[32, 48, 48, 56]], [1])
+
+
+def test_picodet_is_fed_rgb_and_its_boxes_start_from_the_cells_centers():
+    outputs = {name: np.zeros_like(output) for name, output in BY_STRIDE.items()}
+    outputs["64x3"][0, 3 * 8 + 4, 2] = 0.9  # the cell whose center is at 36, 28
+    outputs["64x32"][0, :, 1::8] = 50  # every side is one cell away
+    engine = Canned(outputs, {"image": (1, 3, 64, 64)})
+    with loaded(engine) as model:
+        found = predict(model, np.full((64, 64, 3), (0, 0, 255), np.uint8))
+    np.testing.assert_allclose(found.boxes, [[28, 20, 44, 36]], atol=1e-4)
+    assert engine.feeds[-1]["image"][0, 0, 0, 0] == pytest.approx((1 - 0.485) / 0.229)
+
+
+def test_a_size_that_is_only_the_usual_one_is_pointed_out():
+    engine = Canned({"output0": columns(centers(50), 3)}, {"images": (1, 3, None, None)})
+    assert "640x640 is assumed" in choose_recipe(engine).assumptions[-1]
+    assert len(choose_recipe(engine, size=(64, 64)).assumptions) == 1
+
+
+def test_a_bare_export_keeps_its_own_layout_beside_a_channels_last_reference():
+    outputs = {"output0": columns(centers(CELLS), 3)}
+    reference = choose_recipe(Canned(outputs, {"x": (1, 64, 64, 3)})).recipe
+    assert choose_recipe(Canned(outputs), fallback=reference).recipe.pixels.layout == "nchw"
 
 
 @pytest.mark.parametrize(

@@ -37,14 +37,14 @@ class Columns:
 def columns_in(head: Head, outputs: Outputs) -> Columns | None:
     """None for a layout that is not known here."""
     if isinstance(head, DenseBoxes):
-        table = output_of(outputs, head.output, rank=2)
-        table = table.T if head.layout == "channels_first" else table
-        scores = table[:, 4 + head.objectness : table.shape[1] - head.extra]
-        return Columns(table[:, :4], scores, table[:, 4:5] if head.objectness else None)
+        table = _by_anchor(head, outputs, head.output)
+        apart = head.scores_output
+        rest = table[:, 4:] if apart is None else _by_anchor(head, outputs, apart)
+        scores = rest[:, head.objectness + head.skip : rest.shape[1] - head.extra]
+        return Columns(table[:, :4], scores, rest[:, :1] if head.objectness else None)
     if isinstance(head, FinalRows):
         table = output_of(outputs, head.output, rank=2)
-        names = head.columns.replace("box", "box_y_x_y").split("_")
-        box, score = names.index("box"), names.index("score")
+        box, score = head.column_names.index("box"), head.column_names.index("score")
         return Columns(table[:, box : box + 4], table[:, score : score + 1])
     if isinstance(head, BoxLists):
         scores = output_of(outputs, head.scores_output).reshape(-1, 1)
@@ -53,6 +53,11 @@ def columns_in(head: Head, outputs: Outputs) -> Columns | None:
         boxes = output_of(outputs, head.boxes_output, rank=2)[:, :4]
         return Columns(boxes, output_of(outputs, head.logits_output, rank=2))
     return None
+
+
+def _by_anchor(head: DenseBoxes, outputs: Outputs, which: str | int) -> Array:
+    table = output_of(outputs, which, rank=2)
+    return table.T if head.layout == "channels_first" else table
 
 
 class Adjusted(BoxHead, frozen=True, kw_only=True, tag="adjusted"):

@@ -57,6 +57,11 @@ class FinalRows(_FinalBoxes, frozen=True, kw_only=True, tag="final_rows"):
     ] = "box_score_class"
     extra: Annotated[int, Meta(ge=0)] = 0
 
+    @property
+    def column_names(self) -> list[str]:
+        """One for each column but the extra ones. "box" is the first of its four."""
+        return self.columns.replace("box", "box_y_x_y").split("_")
+
     def split(self, outputs: Outputs, batch: int) -> list[Outputs]:
         if not self.columns.startswith("image"):
             unbatched = batch == 1 and output_of(outputs, self.output).ndim == 2
@@ -72,7 +77,7 @@ class FinalRows(_FinalBoxes, frozen=True, kw_only=True, tag="final_rows"):
 
     def find(self, outputs: Outputs, placement: Placement, limits: Limits) -> Found:
         table = output_of(outputs, self.output, rank=2)
-        names = self.columns.replace("box", "box_y_x_y").split("_")
+        names = self.column_names
         if table.shape[1] != len(names) + self.extra:
             raise RecipeError(
                 f"The recipe reads rows of {len(names) + self.extra} values ({self.columns}), but "

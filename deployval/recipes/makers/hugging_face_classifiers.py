@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from deployval.core.arrays import Size
 from deployval.core.errors import RecipeError
 from deployval.recipes.heads.class_scores import Classifier
 from deployval.recipes.makers import hugging_face, timm
@@ -47,15 +46,15 @@ _PROCESSOR_OF = {
 
 
 def from_metadata(model: Subject) -> list[Match]:
-    if "pixel_values" not in model.input_names or "deployval_recipe" in model.info.metadata:
+    if "pixel_values" not in model.input_names:
         return []
     config = model.hub_config
     if "ForImageClassification" not in str(config.get("architectures")) or "architecture" in config:
         return []
-    model_type, stated = config.get("model_type", ""), model.hub_preprocessor
+    model_type, stated = str(config.get("model_type", "")), model.hub_preprocessor
     processor = _processor(stated, model_type)
     form, usual, defaults = _PROCESSORS[processor]
-    settings = {**defaults, **{key: value for key, value in stated.items() if value is not None}}
+    settings = {**defaults, **stated}
     assumptions: tuple[str, ...] = ()
     if not stated:
         settings |= _usual_sizes(settings, config)
@@ -68,7 +67,7 @@ def from_metadata(model: Subject) -> list[Match]:
         name=model_type,
         task="classify",
         resize=_resize(processor, form, settings),
-        pixels=timm.as_fed(_pixels(settings, usual), model),
+        pixels=_pixels(settings, usual),
         head=timm.classifier_head(model) if model.info.outputs else Classifier(),
         names=hugging_face.names_of(model),
     )
@@ -90,26 +89,19 @@ def _processor(stated: Mapping[str, Any], model_type: str) -> str:
 
 
 def _usual_sizes(defaults: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
-    side = _sides(config.get("image_size") or 224)[0]
+    side = hugging_face.sides_of(config.get("image_size") or 224)[0]
     if not defaults.get("do_center_crop"):
         return {"size": side}
     return {"size": side * defaults["size"] // defaults["crop_size"], "crop_size": side}
 
 
-def _sides(size: Any) -> Size:
-    if isinstance(size, Mapping):
-        size = size.get("shortest_edge") or (size.get("height"), size.get("width"))
-    height, width = size if isinstance(size, (list, tuple)) else (size, size)
-    if not (isinstance(height, int) and isinstance(width, int) and min(height, width) > 0):
-        raise RecipeError(f"preprocessor_config.json gives {size!r} where a size is expected.")
-    return height, width
-
-
 def _resize(processor: str, form: str, settings: Mapping[str, Any]) -> Resize:
     filter, stated = hugging_face.filter_of(settings, "pil-bicubic"), settings["size"]
-    size = _sides(stated)
+    size = hugging_face.sides_of(stated)
     short = bool(stated.get("shortest_edge")) if isinstance(stated, Mapping) else form == "short"
-    crop = _sides(settings["crop_size"]) if settings.get("do_center_crop") else None
+    crop = (
+        hugging_face.sides_of(settings.get("crop_size")) if settings.get("do_center_crop") else None
+    )
     scaled = size[0]
     if processor == "convnext":
         short, crop = (True, size) if size[0] < 384 else (False, None)
@@ -126,6 +118,8 @@ def _resize(processor: str, form: str, settings: Mapping[str, Any]) -> Resize:
         return Stretch(size=size, filter=filter)
     # Just below the true share, so that dividing by it gives the resized side again.
     share = int(crop[0] / scaled * 1e6) / 1e6
+    if int(crop[0] / share) < scaled:  # as 224 / 0.56 is
+        share -= 1e-6
     fit: Any = "short" if short else "both"
     return CenterCrop(size=crop, crop_pct=share, filter=filter, fit=fit, offset="floor")
 

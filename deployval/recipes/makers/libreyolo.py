@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from deployval.core.arrays import Size
@@ -10,11 +13,22 @@ from deployval.recipes.head import BoxHead
 from deployval.recipes.heads.dense_boxes import DenseBoxes
 from deployval.recipes.heads.final_boxes import BoxLists, FinalRows
 from deployval.recipes.heads.query_boxes import QueryBoxes
+from deployval.recipes.maker_settings import Sides
 from deployval.recipes.output_table import output_table
 from deployval.recipes.pixels import IMAGENET, IMAGENET_BGR, Pixels
 from deployval.recipes.recipe import Recipe
-from deployval.recipes.resize import CenterWarp, Letterbox, Original, Resize, ShortSide, Stretch
+from deployval.recipes.resize import (
+    CenterWarp,
+    Letterbox,
+    Original,
+    Resize,
+    ShortSide,
+    Side,
+    Stretch,
+)
 from deployval.recipes.subject import Match, Subject
+
+T = TypeVar("T")
 
 _RGB = Pixels()
 _CORNER = Letterbox(anchor="top-left", rounding="floor", undo="ratio", prefit="floor")
@@ -89,13 +103,15 @@ _CENTERED = replace(
 NAMED = {recipe.name: recipe for recipe in (YOLO9, _YOLO9_NMS, _CENTERED, *FAMILIES.values())}
 
 _DEIMV2_WITHOUT_MEAN = ("atto", "femto", "pico", "n")
+_WHY_NOT = {
+    "hrnet": "it reads one person's crop, so it needs a detector in front of it",
+    "dekr": "its heatmaps have no decoder here",
+}
 
 
 def task_of(model: Subject) -> str | None:
     """The task as LibreYOLO names it, or None for another maker's model."""
     metadata = model.info.metadata
-    if "deployval_recipe" in metadata:
-        return None
     if {"libreyolo_version", "model_family"} & metadata.keys():
         return metadata.get("task", "detect")
     return None
@@ -106,8 +122,27 @@ def family_of(model: Subject) -> str:
 
 
 def size_of(model: Subject) -> Size:
-    side = model.literal("imgsz", 640)
-    return model.literal("imgsz_h", side), model.literal("imgsz_w", side)
+    side = model.literal("imgsz", 640, Sides)
+    sides = side if isinstance(side, list) else [side]
+    return model.literal("imgsz_h", sides[0], Side), model.literal("imgsz_w", sides[-1], Side)
+
+
+def scale_of(model: Subject) -> str:
+    """The family's member, such as n or s."""
+    return model.info.metadata.get("size", model.info.metadata.get("model_size", ""))
+
+
+def for_family(model: Subject, choices: Mapping[str, T]) -> T:
+    family = family_of(model)
+    if family not in choices:
+        why = _WHY_NOT.get(family) or (
+            f"{', '.join(sorted(choices))} are" if choices else "none is"
+        )
+        raise RecipeError(
+            f"LibreYOLO's family {family!r} is not supported for the task {task_of(model)} "
+            f"({why}). Describe the model in a YAML file, and pass --recipe."
+        )
+    return choices[family]
 
 
 def reason(model: Subject) -> str:
@@ -117,18 +152,13 @@ def reason(model: Subject) -> str:
 def base_recipe(model: Subject) -> Recipe:
     """The resize, pixels and box head of the family's detector, for a task to adapt."""
     family, metadata = family_of(model), model.info.metadata
-    if family not in FAMILIES:
-        raise RecipeError(
-            f"LibreYOLO's family {family!r} is not supported for the task {task_of(model)}. "
-            "Describe the model in a YAML file, and pass --recipe."
-        )
+    recipe, size = for_family(model, FAMILIES), scale_of(model)
     if metadata.get("deepstream") == "true" or "input_profile" in metadata:
         made_for = "event histograms" if "input_profile" in metadata else "DeepStream"
         raise RecipeError(
             f"This export of LibreYOLO's {family} is made for {made_for}, which is not supported. "
             "Validate a plain export."
         )
-    recipe, size = FAMILIES[family], metadata.get("size", metadata.get("model_size"))
     resize, pixels, head = recipe.resize, recipe.pixels, recipe.head
     if not isinstance(resize, Original):
         resize = resize.at(size_of(model))

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from deployval.core.errors import RecipeError
 from deployval.recipes.heads.dense_map import DenseMapHead
 from deployval.recipes.heads.restored import Pad, Restored
-from deployval.recipes.makers.libreyolo import family_of, reason, size_of, task_of
+from deployval.recipes.makers.libreyolo import (
+    family_of,
+    for_family,
+    reason,
+    scale_of,
+    size_of,
+    task_of,
+)
 from deployval.recipes.pixels import IMAGENET
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.resize import Stretch
@@ -37,7 +43,7 @@ BEN2 = replace(BIREFNET, name="ben2", resize=replace(BIREFNET.resize, filter="pi
 NAMED = {recipe.name: recipe for recipe in (EDGE, RESTORE, ALBEDO, BIREFNET, BEN2)}
 
 # The families that LibreYOLO exports. Its others need further inputs or steps of their own.
-_FAMILIES = {
+_FAMILIES: dict[str, dict[str, Recipe]] = {
     "edge": {"teed": EDGE, "dexined": EDGE},
     "restore": dict.fromkeys(("nafnet", "quicksrnet", "realesrgan", "swinir"), RESTORE),
     "matte": {"birefnet": BIREFNET, "feynobg": BIREFNET, "ben2": BEN2},
@@ -50,14 +56,10 @@ def from_metadata(model: Subject) -> list[Match]:
     task, family = task_of(model), family_of(model)
     if task not in _FAMILIES:
         return []
-    if family not in _FAMILIES[task]:
-        raise RecipeError(
-            f"LibreYOLO's family {family!r} is not known for the task {task}. Pass a recipe."
-        )
-    recipe = _FAMILIES[task][family]
+    recipe = for_family(model, _FAMILIES[task])
     if recipe is not RESTORE:
         resize = replace(recipe.resize, size=size_of(model))
     else:  # Real-ESRGAN's 2x model folds each 2x2 block of pixels into channels
-        folds = (family, model.info.metadata.get("size")) == ("realesrgan", "x2")
+        folds = (family, scale_of(model)) == ("realesrgan", "x2")
         resize = Pad(multiple=2 if folds else 1)
     return [Match(replace(recipe, resize=resize), reason(model))]

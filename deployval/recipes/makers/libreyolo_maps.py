@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from deployval.core.errors import RecipeError
 from deployval.recipes.heads.dense_map import DenseMapHead
 from deployval.recipes.heads.depth_with_sky import DepthWithSky
 from deployval.recipes.heads.label_map import LabelMapHead
 from deployval.recipes.heads.point_grid import PointGrid
-from deployval.recipes.makers.libreyolo import family_of, reason, size_of, task_of
+from deployval.recipes.makers.libreyolo import family_of, for_family, reason, size_of, task_of
 from deployval.recipes.pixels import IMAGENET, Pixels
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.resize import Letterbox, Stretch
@@ -51,11 +50,6 @@ def from_metadata(model: Subject) -> list[Match]:
     task, family = task_of(model), family_of(model)
     if task not in _RECIPES:
         return []
-    if family not in _RECIPES[task]:
-        raise RecipeError(
-            f"LibreYOLO's family {family!r} is not known for the task {task}; these are: "
-            f"{', '.join(sorted(_RECIPES[task]))}. Describe the model in a recipe file."
-        )
-    recipe = NAMED[f"{family}-{task}"]
-    sized = replace(recipe, resize=replace(recipe.resize, size=size_of(model)))
+    recipe = for_family(model, _RECIPES[task])
+    sized = replace(recipe, name=f"{family}-{task}", resize=recipe.resize.at(size_of(model)))
     return [Match(sized, reason(model))]

@@ -7,11 +7,11 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from deployval.core.errors import RecipeError
 from deployval.recipes.head import BoxHead
 from deployval.recipes.heads.keypoints import GroupedKeypoints, Keypoints, QueryKeypoints
 from deployval.recipes.heads.masks import RowMasks
 from deployval.recipes.heads.rotated_boxes import RotatedBoxes
+from deployval.recipes.maker_settings import Means, Stds
 from deployval.recipes.makers import hugging_face, libreyolo, timm
 from deployval.recipes.pixels import Pixels
 from deployval.recipes.recipe import Recipe
@@ -20,10 +20,6 @@ from deployval.recipes.subject import Match, Subject
 
 _CORNER = Letterbox(anchor="top-left", filter="pil-bilinear", undo="ratio")
 _RFDETR_MASK_COUNTS = {"n": 100, "s": 100, "m": 200, "l": 200}
-_WHY_NOT = {
-    "hrnet": "it reads one person's crop, so it needs a detector in front of it",
-    "dekr": "its heatmaps have no decoder here",
-}
 
 
 def from_metadata(model: Subject) -> list[Match]:
@@ -34,12 +30,7 @@ def from_metadata(model: Subject) -> list[Match]:
         adapters = {
             name: adapt for names, adapt in _ADAPTERS[task].items() for name in names.split()
         }
-        if family not in adapters:
-            why = _WHY_NOT.get(family, f"only {', '.join(adapters)} are")
-            raise RecipeError(
-                f"LibreYOLO's family {family!r} is not supported for the task {task}: {why}."
-            )
-        recipe = adapters[family](libreyolo.base_recipe(model), model)
+        recipe = libreyolo.for_family(model, adapters)(libreyolo.base_recipe(model), model)
     else:
         return []
     named = replace(recipe, name=f"libreyolo_{family}_{task}", task=task)
@@ -48,10 +39,6 @@ def from_metadata(model: Subject) -> list[Match]:
 
 def _boxes(detector: Recipe, **changes: object) -> BoxHead:
     return replace(cast(BoxHead, detector.head), **changes)
-
-
-def _size(model: Subject) -> str:
-    return model.info.metadata.get("size", model.info.metadata.get("model_size", ""))
 
 
 def _dfine_masks(detector: Recipe, model: Subject) -> Recipe:
@@ -65,7 +52,7 @@ def _query_masks(detector: Recipe, model: Subject) -> Recipe:
 
 
 def _rfdetr_masks(detector: Recipe, model: Subject) -> Recipe:
-    boxes = _boxes(detector, top_k=_RFDETR_MASK_COUNTS.get(_size(model)))
+    boxes = _boxes(detector, top_k=_RFDETR_MASK_COUNTS.get(libreyolo.scale_of(model)))
     return replace(detector, head=RowMasks(boxes=boxes))
 
 
@@ -83,10 +70,10 @@ def _query_keypoints(detector: Recipe, model: Subject) -> Recipe:
 
 
 def _rfdetr_keypoints(detector: Recipe, model: Subject) -> Recipe:
-    boxes = _boxes(detector, top_k=100 if _size(model) == "x" else None, coco_80=None)
+    boxes = _boxes(detector, top_k=100 if libreyolo.scale_of(model) == "x" else None, coco_80=None)
     detector = replace(detector, resize=_pose_resize(model))
-    if counts := model.literal("num_keypoints_per_class"):
-        count = model.literal("num_keypoints", 0)
+    if counts := model.literal("num_keypoints_per_class", kind=list[int]):
+        count = model.literal("num_keypoints", 0, int)
         grouped = GroupedKeypoints(boxes=boxes, counts=tuple(counts), count=count)
         return replace(detector, head=grouped)
     head = Keypoints(
@@ -140,8 +127,9 @@ _ADAPTERS: dict[str, dict[str, Callable[[Recipe, Subject], Recipe]]] = {
 def _classifier(model: Subject) -> Recipe:
     metadata, size = model.info.metadata, libreyolo.size_of(model)
     filter = timm.pillow_filter(metadata.get("interpolation") or "bilinear")
-    resize: Resize = CenterCrop(size=size, filter=filter, crop_pct=model.literal("crop_pct", 0.875))
+    crop_pct = model.literal("crop_pct", 0.875, float)
+    resize: Resize = CenterCrop(size=size, filter=filter, crop_pct=crop_pct)
     if metadata.get("resize_mode") == "stretch":
         resize = Stretch(size=size, filter=filter)
-    settings = {f"image_{name}": model.literal(f"norm_{name}") for name in ("mean", "std")}
-    return replace(timm.TIMM, resize=resize, pixels=hugging_face.pixels_of(settings))
+    mean, std = model.literal("norm_mean", kind=Means), model.literal("norm_std", kind=Stds)
+    return replace(timm.TIMM, resize=resize, pixels=hugging_face.normalized(mean, std))

@@ -1,4 +1,4 @@
-"""NanoDet and NanoDet-Plus."""
+"""NanoDet, NanoDet-Plus, and PaddleDetection's PicoDet without its postprocessing."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from deployval.recipes.heads.dense_boxes import anchor_counts
 from deployval.recipes.heads.distance_bins import DistanceBins
-from deployval.recipes.pixels import IMAGENET_BGR
+from deployval.recipes.pixels import IMAGENET, IMAGENET_BGR
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.resize import Stretch
 from deployval.recipes.subject import Match, Subject
@@ -18,9 +18,13 @@ NANODET_PLUS = Recipe(
     head=DistanceBins(),
 )
 NANODET = replace(NANODET_PLUS, name="nanodet", head=DistanceBins(cell_offset=0.5))
-NAMED = {recipe.name: recipe for recipe in (NANODET, NANODET_PLUS)}
+PICODET = replace(
+    NANODET, name="picodet", resize=Stretch(size=(416, 416), filter="cv-cubic"), pixels=IMAGENET
+)
+NAMED = {recipe.name: recipe for recipe in (NANODET, NANODET_PLUS, PICODET)}
 
 _LOGITS = 4 * 8
+_REASON = "it gives scores and binned distances for each cell"
 
 
 def from_signature(model: Subject) -> list[Match]:
@@ -41,6 +45,15 @@ def from_signature(model: Subject) -> list[Match]:
         )
     if not fits:
         return []
+    is_apart = len(tables) == 2 * len(strides)
+    if is_apart and model.input_names == ("image",):
+        assumed = "PicoDet's preprocessing is assumed: stretched, RGB, with ImageNet's mean."
+        return [Match(PICODET, f"{_REASON}, from PaddleDetection's input `image`", (assumed,))]
+    if is_apart and 64 in strides and model.input_names != ("data",):
+        return [
+            Match(NANODET_PLUS, "if it takes BGR, and anchors boxes at the cells' corners"),
+            Match(PICODET, "if it takes RGB, and anchors them at the cells' centers"),
+        ]
     # Plus added the stride of 64, and moved the anchors to the cells' corners.
     recipe = NANODET_PLUS if 64 in strides else NANODET
     assumed = (
@@ -48,4 +61,4 @@ def from_signature(model: Subject) -> list[Match]:
         f"{len(strides)} strides it is taken for {recipe.name}; nanodet and nanodet_plus place "
         "boxes half a cell apart."
     )
-    return [Match(recipe, "it gives scores and binned distances for each cell", (assumed,))]
+    return [Match(recipe, _REASON, (assumed,))]

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from deployval.core.errors import RecipeError
 from deployval.recipes.feed import fixed_batch
 from deployval.recipes.heads.class_scores import Classifier
+from deployval.recipes.maker_settings import Means, Stds, typed
 from deployval.recipes.makers import hugging_face, libreyolo, ultralytics
-from deployval.recipes.pixels import IMAGENET, Pixels
+from deployval.recipes.pixels import IMAGENET
 from deployval.recipes.recipe import Recipe
-from deployval.recipes.resize import CenterCrop, Filter
+from deployval.recipes.resize import CenterCrop, Filter, Side
 from deployval.recipes.serialization import names_by_id
 from deployval.recipes.subject import Match, Subject
 
@@ -26,6 +27,14 @@ IMAGENET_CLASSIFIER = replace(
 NAMED = {recipe.name: recipe for recipe in (TIMM, IMAGENET_CLASSIFIER)}
 
 _FITS: dict[str, Any] = {"squash": "both", "border": "long"}
+_KINDS: dict[str, Any] = {
+    "input_size": tuple[int, Side, Side],
+    "mean": Means,
+    "std": Stds,
+    "crop_pct": float,
+    "crop_mode": str,
+    "interpolation": str,
+}
 
 
 def pillow_filter(name: str) -> Filter:
@@ -44,13 +53,16 @@ def classifier_head(model: Subject) -> Classifier:
 
 
 def from_metadata(model: Subject) -> list[Match]:
-    config = model.hub_config
-    if "architecture" not in config or not _may_be_classifier(model):
-        return []
+    config = model.hub_config if _may_be_classifier(model) else {}
     # Older files hold the settings at the top.
     settings = config.get("pretrained_cfg") or config
-    if "input_size" not in settings:
+    if (
+        "architecture" not in config
+        or not isinstance(settings, dict)
+        or not settings.get("input_size")
+    ):
         return []
+    settings = typed(settings, _KINDS, "config.json")
     if config.get("num_classes") == 0:
         raise RecipeError(
             f"This {config['architecture']} has no classifier (num_classes is 0), so it gives "
@@ -58,7 +70,7 @@ def from_metadata(model: Subject) -> list[Match]:
         )
     labels = config.get("label_names") or settings.get("label_names")
     names = names_by_id(labels, "label_names in config.json") if labels else None
-    recipe = replace(_configured(settings, model), names=names or hugging_face.names_of(model))
+    recipe = replace(_configured(settings), names=names or hugging_face.names_of(model))
     if model.info.outputs:
         recipe = replace(recipe, head=classifier_head(model))
     return [Match(recipe, f"its config.json is timm's, for {config['architecture']}")]
@@ -66,17 +78,13 @@ def from_metadata(model: Subject) -> list[Match]:
 
 def _may_be_classifier(model: Subject) -> bool:
     """A config.json that happens to lie nearby does not outrank the model's own metadata."""
-    if "deployval_recipe" in model.info.metadata:
-        return False
     ranks = [len(spec.shape) for spec in model.info.outputs if spec.shape is not None]
     return not (libreyolo.task_of(model) or ultralytics.task_of(model)) and ranks in ([], [2])
 
 
-def _configured(settings: Mapping[str, Any], model: Subject) -> Recipe:
-    height, width = settings["input_size"][-2:]
-    pixels = hugging_face.pixels_of(
-        {"image_mean": settings.get("mean"), "image_std": settings.get("std")}
-    )
+def _configured(settings: Mapping[str, Any]) -> Recipe:
+    _, height, width = settings["input_size"]
+    pixels = hugging_face.normalized(settings.get("mean"), settings.get("std"))
     resize = CenterCrop(
         size=(height, width),
         crop_pct=settings.get("crop_pct") or _CROP.crop_pct,
@@ -85,17 +93,7 @@ def _configured(settings: Mapping[str, Any], model: Subject) -> Recipe:
     if fit := _FITS.get(settings.get("crop_mode", "")):
         red, green, blue = (round(255 * mean) for mean in pixels.mean)
         resize = replace(resize, fit=fit, fill=(red, green, blue) if fit == "long" else 0)
-    return replace(TIMM, resize=resize, pixels=as_fed(pixels, model))
-
-
-def as_fed(pixels: Pixels, model: Subject) -> Pixels:
-    """In the input's layout. An input of whole numbers is scaled inside the model."""
-    shown = model.pixels
-    if shown.divisor == 1:
-        return shown
-    return replace(
-        pixels, layout=shown.layout, order="gray" if shown.channels == 1 else pixels.order
-    )
+    return replace(TIMM, resize=resize, pixels=pixels)
 
 
 def from_signature(model: Subject) -> list[Match]:
@@ -107,7 +105,7 @@ def from_signature(model: Subject) -> list[Match]:
         return []
     is_timms = (*model.input_names, *model.output_names) == ("input0", "output0")
     recipe = TIMM if is_timms and model.info.outputs else IMAGENET_CLASSIFIER
-    pixels = as_fed(IMAGENET if model.pixels.channels == 3 else Pixels(), model)
+    pixels = IMAGENET if (model.pixels.channels, model.pixels.divisor) == (3, 255) else model.pixels
     scaling = "ImageNet's mean and std" if pixels.std == IMAGENET.std else "no mean or std"
     assumption = (
         f"The model does not say how it is fed, so the usual is assumed: {pixels.order.upper()}, a "

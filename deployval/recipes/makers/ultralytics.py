@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from deployval.core.arrays import Size
 from deployval.recipes.head import BoxHead
-from deployval.recipes.heads.dense_boxes import DenseBoxes
+from deployval.recipes.heads.dense_boxes import Count, DenseBoxes
 from deployval.recipes.heads.final_boxes import FinalRows
+from deployval.recipes.maker_settings import Sides
 from deployval.recipes.makers import efficient_nms
 from deployval.recipes.output_table import OutputTable, output_table
 from deployval.recipes.pixels import Pixels
@@ -30,7 +31,7 @@ NAMED = {recipe.name: recipe for recipe in (DETECT, FINAL, TRANSPOSED, RTDETR)}
 def task_of(model: Subject) -> str | None:
     """The task as Ultralytics names it, or None for another maker's model."""
     metadata = model.info.metadata
-    if {"deployval_recipe", "libreyolo_version", "model_family"} & metadata.keys():
+    if {"libreyolo_version", "model_family"} & metadata.keys():
         return None
     if metadata.get("author") == "Ultralytics" or {"task", "stride", "imgsz"} <= metadata.keys():
         return metadata.get("task", "detect")
@@ -38,7 +39,7 @@ def task_of(model: Subject) -> str | None:
 
 
 def size_of(model: Subject) -> Size:
-    size = model.literal("imgsz", 640)
+    size = model.literal("imgsz", 640, Sides)
     return (size, size) if isinstance(size, int) else (size[0], size[-1])
 
 
@@ -65,8 +66,7 @@ def _is_final_table(model: Subject) -> bool:
 
 def is_final(model: Subject, extra: int = 0) -> bool:
     """Whether the export has chosen its boxes, by NMS or with an NMS-free head."""
-    arguments = model.literal("args", {})
-    if model.literal("end2end") or arguments.get("nms"):
+    if model.literal("end2end", kind=bool) or _has_nms(model):
         return True
     if "end2end" in model.info.metadata:
         return False
@@ -74,6 +74,10 @@ def is_final(model: Subject, extra: int = 0) -> bool:
     extra = extra or int(task_of(model) == "obb")
     shape = _first_shape(model)
     return shape[2:] == (6 + extra,) and shape[1] != 4 + len(model.names or ()) + extra
+
+
+def _has_nms(model: Subject) -> bool:
+    return bool(model.literal("args", {}, dict).get("nms"))
 
 
 def is_rtdetr(model: Subject) -> bool:
@@ -98,7 +102,7 @@ def base_recipe(model: Subject) -> Recipe:
         resize=replace(Stretch() if is_rtdetr(model) else DETECT.resize, size=size_of(model)),
         pixels=Pixels(order="gray" if model.literal("channels") == 1 else "rgb"),
         # Its NMS is traced once for each image of the exported batch. Others would get no boxes.
-        max_batch=model.literal("batch", 1) if model.literal("args", {}).get("nms") else None,
+        max_batch=model.literal("batch", 1, Count) if _has_nms(model) else None,
     )
 
 
@@ -116,10 +120,10 @@ def from_metadata(model: Subject) -> list[Match]:
 
 def from_signature(model: Subject) -> list[Match]:
     table = output_table(model)
-    if table is None or table.per_cell != 1:
+    if table is None:
         return []
     if table.is_final:
-        recipe = RTDETR if 0 < abs(table.rows[:, :4]).max() < 2 else FINAL
+        recipe = _final_recipe(table)
         reason = "it gives a box, a score and a class a row"
     elif table.are_scores(slice(4, None)) and _is_raw_table(table):
         recipe = DETECT if table.channels_first else TRANSPOSED
@@ -129,14 +133,24 @@ def from_signature(model: Subject) -> list[Match]:
         return []
     geometry = "stretched" if recipe is RTDETR else "padded on both sides"
     assumed = f"Ultralytics' preprocessing is assumed: RGB, 0-1, {geometry}."
-    return [Match(recipe, reason, (assumed,), shows_family=recipe is not FINAL)]
+    return [Match(recipe, reason, (assumed,), shows_family=recipe.name != FINAL.name)]
+
+
+def _final_recipe(table: OutputTable) -> Recipe:
+    normalized = bool(0 < abs(table.rows[:, :4]).max() < 2)
+    if normalized and not table.may_be_corners:
+        return RTDETR
+    head = FinalRows(boxes="centers" if table.are_centers else "corners", normalized=normalized)
+    return replace(FINAL, head=head)
 
 
 def _is_raw_table(table: OutputTable) -> bool:
+    if table.per_cell != 1 or table.are_offsets or table.has_dummy_objectness:
+        return False
     if table.may_be_corners and table.name != "output0":
         return False
     if table.channels_first:
         return True
     # Row by row it looks like YOLOX, whose output has that name, and whose COCO head is 85 wide.
     like_yolox = table.width == 5 + 80 or (table.name == "output" and table.width != 4 + 80)
-    return bool(table.strides) and not like_yolox and not table.are_offsets
+    return bool(table.strides) and not like_yolox

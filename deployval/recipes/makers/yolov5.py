@@ -9,7 +9,7 @@ from deployval.recipes.heads.dense_boxes import DenseBoxes
 from deployval.recipes.heads.final_boxes import FinalRows
 from deployval.recipes.output_table import output_table
 from deployval.recipes.recipe import Recipe
-from deployval.recipes.resize import Letterbox
+from deployval.recipes.resize import Letterbox, Side
 from deployval.recipes.subject import Match, Subject
 
 YOLOV5 = Recipe(
@@ -29,13 +29,20 @@ def is_classic(model: Subject) -> bool:
     return model.info.metadata.keys() - {"shape"} == {"stride", "names"}
 
 
+def classic_match(model: Subject, recipe: Recipe, reason: str) -> Match:
+    """Only its TorchScript export records the size, as the shape that it was traced at."""
+    if shape := model.literal("shape", kind=tuple[int, int, Side, Side]):
+        return Match(replace(recipe, resize=recipe.resize.at(shape[2:])), reason)
+    return Match(recipe, reason, model.size_assumptions(recipe))
+
+
 def from_metadata(model: Subject) -> list[Match]:
     if not is_classic(model) or model.output_ranks != [3]:
         return []
     shape = model.info.outputs[0].shape if model.info.outputs else None
     if shape and shape[-1] not in (None, 5 + len(model.names or ())):
         return []  # another layout under the same two keys
-    return [Match(YOLOV5, "the metadata is the classic YOLOv5's")]
+    return [classic_match(model, YOLOV5, "the metadata is the classic YOLOv5's")]
 
 
 def from_signature(model: Subject) -> list[Match]:
@@ -50,7 +57,7 @@ def from_signature(model: Subject) -> list[Match]:
     table = output_table(model)
     if not table or table.channels_first or table.per_cell != 3 or table.width < 6:
         return []
-    if not table.are_scores(slice(4, None)):
+    if table.is_final or not table.are_scores(slice(4, None)):
         return []
     recipe = YOLOV7 if table.name == "output" else YOLOV5
     head = replace(recipe.head, normalized=not table.in_pixels)

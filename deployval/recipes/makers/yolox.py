@@ -28,13 +28,13 @@ def from_signature(model: Subject) -> list[Match]:
     table = output_table(model)
     if not table or table.channels_first or not table.strides or table.per_cell != 1:
         return []
-    if table.width < 6 or not table.are_scores(slice(4, None)):
+    if table.width < 6 or table.is_final or not table.are_scores(slice(4, None)):
         return []
     if table.are_offsets:
         recipe = replace(YOLOX, head=replace(_DECODED, strides=table.strides))
         return [Match(recipe, "it gives raw offsets for each cell", _ASSUMED)]
     if not table.in_pixels:
         return []
-    if table.may_be_corners or table.width == 4 + 80 or (table.rows[:, 4] == 1).all():
+    if table.may_be_corners or table.width == 4 + 80 or table.has_dummy_objectness:
         return []
     return [Match(YOLOX_DECODED, "it gives a box and an objectness for each cell", _ASSUMED)]
