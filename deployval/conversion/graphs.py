@@ -12,6 +12,7 @@ from typing import Any
 
 from deployval.core.errors import OptionError, abridged, nearest_hint
 from deployval_engines.onnx_decoding import decoding_nodes, name_nodes, tensors_read
+from deployval_engines.onnx_pruning import drop_unused
 
 
 def float_nodes(graph: Any, asked: Sequence[str], model: str) -> set[str]:
@@ -60,21 +61,7 @@ def undo_round_trips(graph: Any, readers: Collection[str], origins: dict[str, st
     for name in (output.name for output in graph.output if output.name in origins):
         node = made_by[name]
         node.CopyFrom(onnx.helper.make_node("Identity", [origins[name]], [name], node.name))
-    _drop_unused(graph)
-
-
-def _drop_unused(graph: Any) -> None:
-    """The nodes must be in order."""
-    used = {value.name for value in (*graph.output, *graph.input)}
-    for place in reversed(range(len(graph.node))):
-        if used.isdisjoint(graph.node[place].output):
-            del graph.node[place]
-        else:
-            used.update(tensors_read(graph.node[place]))
-    for listed in (graph.initializer, graph.value_info):
-        for place in reversed(range(len(listed))):
-            if listed[place].name not in used:
-                del listed[place]
+    drop_unused(graph)
 
 
 @contextmanager

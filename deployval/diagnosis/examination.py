@@ -28,7 +28,8 @@ from deployval.pipeline.loading import LoadedModel, load_model, source_text
 from deployval.pipeline.plan import Plan, make_plan, open_data
 from deployval.pipeline.progress import Advance, Progress, no_progress
 from deployval.recipes.feed import fixed_size
-from deployval.recipes.head import Outputs
+from deployval.recipes.head import BoxHead, Outputs
+from deployval.recipes.heads.class_scores import Classifier
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.serialization import recipe_to_yaml
 from deployval.runs.chunks import atomic_file
@@ -178,6 +179,8 @@ def _open_case(
         return made
 
     reference = subject(theirs) if theirs else None
+    if reference and isinstance(reference.recipe.head, (BoxHead, Classifier)):
+        reference.trials.stored_feed = None  # it is read in one way, and those predictions are kept
     if reference and labels is None:
         count = reference.class_count(reference.recipe) or 0
         if names := reference.recipe.names or tuple(map(str, range(count))):

@@ -20,7 +20,7 @@ from deployval_engines.registry import open_engine
 
 QUANTIZING_OPS = ("QuantizeLinear", "DequantizeLinear")
 _FLOATS = (1, 10, 11)  # onnx.TensorProto's FLOAT, FLOAT16 and DOUBLE
-_PEAKS = "deployval/peaks"
+_ADDED = "deployval/added"
 
 
 @dataclass(frozen=True)
@@ -91,28 +91,40 @@ class Graph:
 
     def peaks(self, feeds: Iterable[Arrays]) -> Array:
         """Feeds x activations: the greatest magnitude, or infinity if a value is not finite."""
+        most, least, total = self._reduced(("ReduceMax", "ReduceMin", "ReduceSum"), feeds)
+        peaks = np.maximum(np.maximum(most, -least), 0)
+        # An extreme may pass over NaN; a sum never does.
+        return np.where(np.isnan(peaks) | np.isnan(total), np.inf, peaks)
+
+    def sizes(self, feed: Arrays) -> dict[str, float]:
+        """How many values each activation holds."""
+        return dict(zip(self.activations, self._reduced(("Size",), [feed])[0, 0], strict=True))
+
+    def _reduced(self, operators: Sequence[str], feeds: Iterable[Arrays]) -> Array:
+        """Operators x feeds x activations. Each operator makes one number of a tensor."""
         from onnx import TensorProto, helper
 
         edited, figures = self.copy(), []
-        shape = f"{_PEAKS}/shape"
+        shape = f"{_ADDED}/shape"
         edited.graph.initializer.append(helper.make_tensor(shape, TensorProto.INT64, [1], [1]))
 
         def add(operator: str, *inputs: str, **attributes: Any) -> str:
-            name = f"{_PEAKS}/{len(edited.graph.node)}"
+            name = f"{_ADDED}/{len(edited.graph.node)}"
             edited.graph.node.append(helper.make_node(operator, inputs, [name], **attributes))
             return name
 
-        for name in self.activations:
-            sizes = add("Abs", add("Cast", name, to=TensorProto.FLOAT))
-            # A maximum may pass over NaN; a sum never does.
-            total = add("ReduceSum", add("Sub", sizes, sizes), keepdims=0)
-            peak = add("Add", add("ReduceMax", sizes, keepdims=0), total)
-            figures.append(add("Reshape", peak, shape))
+        # ONNX Runtime works toward the last of these nodes first. So, listed backward, each tensor
+        # is reduced and freed as soon as it is made, and not held until the whole model has run.
+        for name in reversed(self.activations):
+            values = add("Cast", name, to=TensorProto.FLOAT)
+            for operator in operators:
+                figure = add("Cast", add(operator, values), to=TensorProto.FLOAT)
+                figures.append(add("Reshape", figure, shape))
         joined = add("Concat", *figures, axis=0)
         edited.graph.output.append(helper.make_tensor_value_info(joined, TensorProto.FLOAT, None))
         with self.running(edited) as engine:
             table = np.array([engine.infer(feed)[joined] for feed in feeds])
-        return np.where(np.isnan(table), np.inf, np.maximum(table, 0))
+        return table.reshape(len(table), -1, len(operators))[:, ::-1].transpose(2, 0, 1)
 
 
 def graph_of(model: LoadedModel) -> Graph | None:
@@ -125,15 +137,3 @@ def graph_of(model: LoadedModel) -> Graph | None:
     loaded = onnx.load(files[0])
     name_nodes(loaded.graph)
     return Graph(loaded, model.options.plugins)
-
-
-def expose(model: Any, types: dict[str, int]) -> None:
-    """Make these tensors outputs too."""
-    from onnx import helper
-
-    outputs = {value.name for value in model.graph.output}
-    model.graph.output.extend(
-        helper.make_tensor_value_info(name, kind, None)
-        for name, kind in types.items()
-        if name not in outputs
-    )

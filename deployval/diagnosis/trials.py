@@ -43,7 +43,8 @@ class Trials:
     ) -> None:
         self.model, self.limits = model, limits
         self.copies = 1  # how often an image is repeated, for a graph that refuses a batch of one
-        self.stored_feed = feed_key(model.recipe)  # only this feed's outputs are worth their room
+        # Only this feed's outputs are worth their room.
+        self.stored_feed: bytes | None = feed_key(model.recipe)
         self.non_finite: dict[tuple[bytes, int], str] = {}  # the output, by feed and image
         self._sample, self._on_inference = sample, on_inference
         self._stored: OrderedDict[tuple[bytes, int], Raw] = OrderedDict()
