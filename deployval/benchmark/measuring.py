@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import astuple
 
 import numpy as np
+from msgspec.structs import asdict
 
 from deployval.benchmark.case import Case
 from deployval.benchmark.gpu_sensors import MEMORY
@@ -16,7 +17,7 @@ from deployval.benchmark.result import Row
 from deployval.benchmark.watch import Machine, Watch, timing_warnings
 from deployval.benchmark.workloads import Waited, Workload, open_workload
 from deployval.pipeline.clock import Clock
-from deployval.pipeline.loading import engine_settings
+from deployval.pipeline.loading import engine_settings, setup_of
 from deployval.runs.host import peak_memory_mb
 from deployval.tasks.task import UNDEFINED
 from deployval_engines.device_timing import DeviceTimed
@@ -52,21 +53,14 @@ def time_case(case: Case, machine: Machine = _THIS_MACHINE) -> Row:
             **_device_figures(engine, waited.last_feed),
         }
         info, stride = engine.info, -(-len(samples) // _MOST_STORED_SAMPLES)
+        setup = asdict(setup_of(info, workload.batch, workers=0))
         return Row(
+            **{name: value for name, value in setup.items() if name in Row.__struct_fields__},
             model=case.name,
-            engine=info.name,
-            device=info.device,
-            precision=info.precision,
-            batch=workload.batch,
-            threads=info.threads,
             metrics=metrics,
             warnings=(*timing_warnings(metrics, warmed), *watch.warnings()),
             notes=(*workload.notes, *info.notes, *gpu_notes),
             timed=workload.timed,
-            engine_version=info.version,
-            provider=info.provider,
-            gpu=info.device_name,
-            cpu_node_share=info.cpu_node_share,
             input_shapes=shapes,
             main_key=workload.main_key,
             sensors=dict(sorted(watch.ranges.items())),

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import json
 import math
-import os
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -25,6 +22,7 @@ from deployval.core.options import (
     OUTPUT_FOLDER_OPTIONS,
     TASK_OPTIONS,
 )
+from deployval.parity.commands import command_line
 from deployval.pipeline.loading import model_name, source_text
 
 _NEED_DATA = (*DATA_OPTIONS, *LIMIT_OPTIONS, *TASK_OPTIONS, "augment", "class_map", "eval_backend")
@@ -66,31 +64,14 @@ def make_cases(models: Sequence[Given], given: Mapping[str, Any]) -> list[Case]:
 def command_for(models: Sequence[Given], given: Mapping[str, Any]) -> str | None:
     """None if the command line cannot say it."""
     own = {name: value for name, value in models[0][1].items() if name in BENCH_OPTIONS}
-    sources = [source_text(source) for source, _ in models]
-    if None in sources or any(options != models[0][1] for _, options in models):
-        return None
-    words = ["deployval", "bench", *map(str, sources)]
     named = {ALIASES.get(name, name): value for name, value in given.items() if value is not None}
-    for name, value in {**own, **named}.items():
-        if name in ("recipe", "recognizer") and source_text(value) is None:
-            return None
-        flag = f"--{name.replace('_', '-')}"
-        if name not in OUTPUT_FOLDER_OPTIONS and value is not False:
-            words += [flag] if value is True else [flag, _as_text(name, value)]
-    return shlex.join(words)
-
-
-def _as_text(name: str, value: Any) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if name == "shapes":
-        return ",".join(
-            f"{key}:{'x'.join(map(str, sides))}" for key, sides in _shapes(value).items()
-        )
-    if isinstance(value, Mapping):
-        return json.dumps(dict(value), default=str)
-    if isinstance(value, (list, tuple, range, set)):
-        return ",".join(map(str, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    options = {k: v for k, v in {**own, **named}.items() if k not in OUTPUT_FOLDER_OPTIONS}
+    if any(others != models[0][1] for _, others in models):
+        return None
+    if "shapes" in options:
+        shapes = _shapes(options["shapes"]).items()
+        options["shapes"] = [f"{name}:{'x'.join(map(str, sides))}" for name, sides in shapes]
+    return command_line("bench", [source for source, _ in models], options)
 
 
 def _name(spelling: str, given: Mapping[str, Any]) -> str:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from deployval.core.errors import RunError
-from deployval.core.files import read_json
 from deployval.runs.host import Host
+from deployval.runs.stored_files import holds, read_versioned, stored_file
 
 BENCH_FILE = "bench.json"
 FORMAT_VERSION = 1
@@ -81,25 +80,11 @@ class BenchResult(Struct, frozen=True, kw_only=True):
 
 
 def is_bench(source: Any) -> bool:
-    return isinstance(source, (str, PathLike)) and _file(source).is_file()
+    return holds(source, BENCH_FILE)
 
 
 def read_bench(source: str | PathLike[str]) -> BenchResult:
     """From its folder or its bench.json."""
     if not is_bench(source):
         raise RunError(f"{source} is not a benchmark: there is no {BENCH_FILE} in it.")
-    path = _file(source)
-    data = read_json(path, RunError, dict[str, Any])
-    if (version := data.get("format_version")) != FORMAT_VERSION:
-        raise RunError(
-            f"{path} is a benchmark of format {version}; this deployval reads {FORMAT_VERSION}."
-        )
-    try:
-        return msgspec.convert(data, BenchResult)
-    except msgspec.ValidationError as error:
-        raise RunError(f"{path} is damaged: {error}.") from error
-
-
-def _file(source: str | PathLike[str]) -> Path:
-    path = Path(source)
-    return path if path.name == BENCH_FILE else path / BENCH_FILE
+    return read_versioned(stored_file(source, BENCH_FILE), BenchResult, FORMAT_VERSION)

@@ -9,7 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from deployval.core.errors import RunError
+from deployval.core.files import read_json
 from deployval.runs.chunks import atomic_file
+from deployval.runs.stored_files import holds, stored_file
 
 DIAGNOSIS_FILE = "diagnosis.json"
 
@@ -51,13 +53,9 @@ def write_diagnosis(diagnosis: Diagnosis, folder: Path) -> None:
 
 
 def is_diagnosis(path: Path) -> bool:
-    return (path / DIAGNOSIS_FILE).is_file() or (path.name == DIAGNOSIS_FILE and path.is_file())
+    return holds(path, DIAGNOSIS_FILE)
 
 
 def read_diagnosis(path: Path) -> Diagnosis:
     """`path` is the file or its folder."""
-    path = path / DIAGNOSIS_FILE if path.is_dir() else path
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Diagnosis)
-    except (OSError, msgspec.DecodeError) as error:
-        raise RunError(f"{path} is missing or damaged ({error}). Run diagnose again.") from error
+    return read_json(stored_file(path, DIAGNOSIS_FILE), RunError, Diagnosis)

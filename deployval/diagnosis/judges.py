@@ -17,13 +17,13 @@ from deployval.core.evidence import Evidence, Row
 from deployval.core.predictions import ClassScores
 from deployval.diagnosis.sample import Sample
 from deployval.diagnosis.subject import Subject
+from deployval.parity.figures import AGREEMENT
 from deployval.recipes.heads.on_boxes import OnBoxes
 from deployval.recipes.recipe import Recipe
 from deployval.tasks.detect import Detect
 from deployval.tasks.instances import InstanceTask
 from deployval.tasks.task import KeyInfo, Task
 
-AGREEMENT = "agreement"
 LEAST_GAIN = 0.02  # as a share of the better figure
 NEAR_ZERO = 0.05
 _RESAMPLES = 200

@@ -11,6 +11,7 @@ from deployval.diagnosis.case import Case, Change
 from deployval.diagnosis.findings import Finding
 from deployval.diagnosis.judges import LEAST_GAIN, Gain, Judge
 from deployval.diagnosis.trials import feed_key
+from deployval.parity.figures import short_key
 from deployval.recipes.recipe import Recipe
 
 # Images in a round, and how many changes go on from it. An image with one label says less.
@@ -152,14 +153,10 @@ def _finding(case: Case, judge: Judge, change: Change, gain: Gain) -> Finding:
     return Finding(
         cause=change.cause,
         evidence=(
-            f"{short_key(judge)} {before:.3f} {state}, {after:.3f} with {change.words} "
+            f"{short_key(judge.key)} {before:.3f} {state}, {after:.3f} with {change.words} "
             f"({gain.after.images} images that the search did not use)."
         ),
         fix=f"{change.advice} {RECIPE_FIX}".strip(),
         figures={"before": before, "after": after, "images": gain.after.images},
         **change.details,
     )
-
-
-def short_key(judge: Judge) -> str:
-    return judge.key.removeprefix("metrics/")

@@ -42,12 +42,13 @@ def diagnose_command(run: Run, reference: Run | None) -> str | None:
 
 def _flag(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
+    value = value.tolist() if hasattr(value, "tolist") else value
     if value is None or value is False:
         return []
     if value is True:
         return [flag]
-    if isinstance(value, Mapping):
-        return [flag, json.dumps(value)]
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, Mapping) and name != "recipe":  # a recipe has to be a name or a file
+        return [flag, json.dumps(dict(value), default=str)]
+    if isinstance(value, (list, tuple, range, set)):
         return [flag, ",".join(map(str, value))]
     return [flag, str(value) if isinstance(value, (int, float)) else os.fspath(value)]

@@ -69,6 +69,10 @@ def main_key_of(run: Run) -> str:
     return run.task.main_key if run.record.dataset.labeled else AGREEMENT
 
 
+def short_key(key: str) -> str:
+    return key.removeprefix("metrics/")
+
+
 def number(value: float | str) -> str:
     """For a sentence."""
     if isinstance(value, str):

@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deployval.core.errors import RunError
-from deployval.core.files import read_json
 from deployval.runs.chunks import atomic_file
 from deployval.runs.run import Run
+from deployval.runs.stored_files import holds, read_versioned, stored_file
 
 RESULT_VERSION = 1
 Verdict = Literal["pass", "fail"]
@@ -148,21 +148,13 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def is_at(cls, source: Any) -> bool:
-        return isinstance(source, (str, os.PathLike)) and cls._file(source).is_file()
+        return holds(source, cls.FILE)
 
     @classmethod
     def open(cls: type[ResultT], source: str | os.PathLike[str]) -> ResultT:
         """From its folder or its file."""
-        path = cls._file(source)
-        result = read_json(path, RunError, cls)
-        if result.format_version != RESULT_VERSION:
-            raise RunError(f"{path} was written by a newer deployval. Upgrade.")
-        return replace(result, folder=str(path.parent))
-
-    @classmethod
-    def _file(cls, source: str | os.PathLike[str]) -> Path:
-        path = Path(source)
-        return path if path.name == cls.FILE else path / cls.FILE
+        path = stored_file(source, cls.FILE)
+        return replace(read_versioned(path, cls, RESULT_VERSION), folder=str(path.parent))
 
     def __fspath__(self) -> str:
         return self.folder

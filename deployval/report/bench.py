@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from deployval.benchmark.result import TIMED, BenchResult, Row
+from deployval.parity.figures import short_key
 from deployval.report.console import figure, say
 from deployval.report.page import Block, Command, Line, Page, Table, print_page
 from deployval.tasks.task import UNDEFINED
@@ -91,7 +92,7 @@ def _setups(result: BenchResult) -> Table:
         median = "failed" if row.error else _cell("latency/p50_ms", row) + "?" * bool(row.warnings)
         scores = ["" if row.error else figure(row.metrics.get(key, UNDEFINED)) for key in keys]
         rows.append([str(number), *(str(part or "") for part in setup), median, *scores])
-    names = [key.removeprefix("metrics/") for key in keys]
+    names = [short_key(key) for key in keys]
     return Table(columns + names, rows, text_columns=4)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from deployval.parity.figures import is_defined, percent
+from deployval.parity.figures import is_defined, percent, short_key
 from deployval.parity.results import Change, Comparison, Difference, Result
 from deployval.report.console import figure
 from deployval.report.page import Block, Command, Line, Page, Table
@@ -85,7 +85,7 @@ def next_steps(result: Result, diagnoses: Iterable[str | None]) -> list[Command]
 
 def _loss(change: Change) -> str:
     labels = "" if change.instances is None else f" ({change.instances} labeled)"
-    return f"{change.name.removeprefix('metrics/')} {_signed(change.delta)}{labels}"
+    return f"{short_key(change.name)} {_signed(change.delta)}{labels}"
 
 
 def _signed(delta: float | None) -> str:

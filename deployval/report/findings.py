@@ -6,12 +6,13 @@ import sys
 from contextlib import AbstractContextManager
 
 from deployval.diagnosis.findings import Diagnosis
+from deployval.parity.figures import short_key
 from deployval.pipeline.progress import Advance, Progress, no_progress
 from deployval.report.console import figure, progress_for, say
 
 
 def print_diagnosis(diagnosis: Diagnosis) -> None:
-    key = diagnosis.key.removeprefix("metrics/")
+    key = short_key(diagnosis.key)
     say(f"{diagnosis.model}: {key} {figure(diagnosis.value)} on {diagnosis.images} images")
     if not diagnosis.findings:
         say("No findings: no probe shows a fault beyond the noise.", style="bold green")

@@ -14,8 +14,8 @@ from deployval.core.evidence import Evidence
 from deployval.diagnosis.case import Case, Change
 from deployval.diagnosis.findings import Finding
 from deployval.diagnosis.probe import Probe, Stage
-from deployval.diagnosis.search import short_key
 from deployval.diagnosis.trials import Raw
+from deployval.parity.figures import short_key
 from deployval.recipes.feed import fixed_batch, fixed_size
 from deployval.recipes.recipe import Recipe
 
@@ -107,7 +107,7 @@ def _by_size(case: Case) -> Finding | None:
     return Finding(
         cause=CAUSE,
         evidence=(
-            f"The input's sides are declared free, but {short_key(case.judge)} is "
+            f"The input's sides are declared free, but {short_key(case.judge.key)} is "
             f"{gain.after.value:.3f} at {sizes[0]} and {gain.before.value:.3f} at {sizes[1]}."
         ),
         fix=fix,

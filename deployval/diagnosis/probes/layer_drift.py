@@ -14,7 +14,8 @@ from deployval.diagnosis.graphs import Graph, graph_of
 from deployval.diagnosis.judges import Gain, ReferenceJudge
 from deployval.diagnosis.node_errors import added_errors
 from deployval.diagnosis.probe import Probe, Stage
-from deployval.diagnosis.search import confirmed_by, short_key
+from deployval.diagnosis.search import confirmed_by
+from deployval.parity.figures import short_key
 
 _IMAGES = 4
 _UNLIKE = 0.93  # agreement below this is a loss even where the labels are too few to show one
@@ -88,7 +89,7 @@ def _loss(case: Case, agreement: ReferenceJudge) -> tuple[str, dict[str, float]]
     )
     if case.labeled:
         ours, theirs = gap.before.value, gap.after.value
-        evidence += f" {short_key(judge)} is {ours:.3f}, and the reference's {theirs:.3f}."
+        evidence += f" {short_key(judge.key)} is {ours:.3f}, and the reference's {theirs:.3f}."
         return evidence, {"agreement": shared.value, "value": ours, "reference": theirs}
     return evidence, {"agreement": shared.value}
 

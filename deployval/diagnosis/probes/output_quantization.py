@@ -14,7 +14,7 @@ from deployval.diagnosis.findings import Finding
 from deployval.diagnosis.graphs import QUANTIZING_OPS, Graph
 from deployval.diagnosis.probe import Probe, Stage
 from deployval.diagnosis.readings import Reading, plain_box_head, readings
-from deployval.diagnosis.search import short_key
+from deployval.parity.figures import short_key
 from deployval.recipes.heads.adjusted import columns_in
 from deployval.recipes.placement import Placement
 from deployval.tasks.instance_agreement import CONFIDENT
@@ -41,7 +41,7 @@ def examine(case: Case) -> Iterator[Finding]:
         cause="output_quantization",
         evidence=(
             f"The output {tensor!r} moves in steps of {step:.3g}. {evidence} "
-            f"{short_key(case.judge)} is {value:.3f}."
+            f"{short_key(case.judge.key)} is {value:.3f}."
         ),
         fix=(
             f"Quantize the float model again, and leave all that follows its last layers in float"

@@ -13,7 +13,8 @@ from deployval.diagnosis.case import Case, Change
 from deployval.diagnosis.findings import Finding
 from deployval.diagnosis.judges import LEAST_GAIN, Gain, ReferenceJudge
 from deployval.diagnosis.probe import Probe, Stage
-from deployval.diagnosis.search import confirmed_by, findings_for, short_key
+from deployval.diagnosis.search import confirmed_by, findings_for
+from deployval.parity.figures import short_key
 from deployval.recipes.recipe import Recipe
 
 _SAME = 0.9
@@ -60,8 +61,8 @@ def _on_our_tensors(case: Case, agreement: ReferenceJudge) -> list[Finding]:
         return []
     before, after = loss.before.value, loss.after.value
     evidence = (
-        f"The reference's own {short_key(judge)} falls from {after:.3f} to {before:.3f} when its "
-        "images are resized as the export's fixed input requires."
+        f"The reference's own {short_key(judge.key)} falls from {after:.3f} to {before:.3f} when "
+        "its images are resized as the export's fixed input requires."
     )
     fix = "Export with free sides, or at a size nearer to the one that the reference is given."
     figures = {"before": before, "after": after}

@@ -14,7 +14,8 @@ from deployval.diagnosis.case import Case, Change
 from deployval.diagnosis.findings import Finding
 from deployval.diagnosis.probe import Probe, Stage
 from deployval.diagnosis.readings import Reading, readings, with_adjustments, with_box_settings
-from deployval.diagnosis.search import RECIPE_FIX, short_key
+from deployval.diagnosis.search import RECIPE_FIX
+from deployval.parity.figures import short_key
 from deployval.recipes.heads.class_scores import Classifier
 from deployval.recipes.recipe import Recipe
 
@@ -68,7 +69,7 @@ def examine(case: Case) -> Iterator[Finding]:
         gain = case.judge.gain(before, case.recipe, case.sample.blocks[0])
         figures |= {"before": gain.before.value, "after": gain.after.value}
         evidence += (
-            f" {short_key(case.judge)} {gain.before.value:.3f} as is, {gain.after.value:.3f} "
+            f" {short_key(case.judge.key)} {gain.before.value:.3f} as is, {gain.after.value:.3f} "
             "mended; whatever the metric, a confidence threshold keeps the wrong predictions."
         )
     fix = RECIPE_FIX if usable else "Export the model with its activation applied exactly once."

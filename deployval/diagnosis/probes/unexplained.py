@@ -9,7 +9,7 @@ import numpy as np
 from deployval.diagnosis.case import Case
 from deployval.diagnosis.findings import Finding
 from deployval.diagnosis.probe import Probe, Stage
-from deployval.diagnosis.search import short_key
+from deployval.parity.figures import short_key
 
 
 def examine(case: Case) -> Iterator[Finding]:
@@ -21,7 +21,7 @@ def examine(case: Case) -> Iterator[Finding]:
     yield Finding(
         cause="unexplained",
         evidence=(
-            f"{short_key(case.judge)} is {value:.3f}, and no change of the recipe cures it."
+            f"{short_key(case.judge.key)} is {value:.3f}, and no change of the recipe cures it."
             + (" Two different images give the very same outputs." if deaf else "")
         ),
         fix=(

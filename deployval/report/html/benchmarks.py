@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from deployval.benchmark.result import TIMED, BenchResult, Row, read_bench
-from deployval.parity.figures import is_defined
+from deployval.parity.figures import is_defined, short_key
 from deployval.report.html.blocks import (
     Cards,
     Cell,
@@ -23,7 +23,6 @@ from deployval.report.html.blocks import (
     milliseconds,
     moment,
     number,
-    short_key,
 )
 from deployval.report.html.charts import Plot, axis_around, plot, unit_axis
 from deployval.report.html.run_sections import run_facts, stage_bar, stage_bars

@@ -101,9 +101,5 @@ def moment(iso: str) -> str:
     return iso.replace("T", " ").replace("+00:00", " UTC")
 
 
-def short_key(key: str) -> str:
-    return key.removeprefix("metrics/")
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from deployval.diagnosis.findings import Diagnosis
+from deployval.parity.figures import short_key
 from deployval.report.console import figure
-from deployval.report.html.blocks import Facts, Part, Section, Text, Verdict, counted, short_key
+from deployval.report.html.blocks import Facts, Part, Section, Text, Verdict, counted
 
 
 def diagnosis_part(diagnosis: Diagnosis) -> Part:

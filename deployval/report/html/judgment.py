@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from deployval.core.errors import RunError
-from deployval.parity.figures import AGREEMENT, is_cost, percent
+from deployval.parity.figures import AGREEMENT, is_cost, percent, short_key
 from deployval.parity.results import (
     Certainty,
     Change,
@@ -32,7 +32,6 @@ from deployval.report.html.blocks import (
     change,
     counted,
     number,
-    short_key,
 )
 from deployval.report.html.charts import Range, intervals
 from deployval.report.html.disagreement import disagreement_section

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from deployval.core.errors import abridged
-from deployval.parity.figures import is_defined
+from deployval.parity.figures import is_defined, short_key
 from deployval.report.analytics.views import View, main_view
 from deployval.report.console import figure
 from deployval.report.html import run_sections
@@ -18,7 +18,6 @@ from deployval.report.html.blocks import (
     Verdict,
     counted,
     number,
-    short_key,
 )
 from deployval.report.html.galleries import PICTURES, Gallery, picture, stored_sheets
 from deployval.report.run_summary import shown_keys

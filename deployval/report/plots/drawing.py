@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from deployval.core.options import Options
+from deployval.parity.figures import short_key
 from deployval.report.analytics.curves import RECALLS
 from deployval.report.analytics.marks import image_of
 from deployval.report.analytics.stored import ANALYTICS_FILE, write_analytics
@@ -97,7 +98,7 @@ def _shares(task: Task, metrics: Mapping[str, float]) -> list[tuple[str, float]]
     """The keys that fit on one axis from 0 to 1."""
     infos = {key: task.key_info(key) for key in metrics if key.startswith("metrics/")}
     return [
-        (key.removeprefix("metrics/"), metrics[key])
+        (short_key(key), metrics[key])
         for key, info in infos.items()
         if (info.scale, info.better, info.alias_of) == ("share", "higher", None)
         and metrics[key] != UNDEFINED
