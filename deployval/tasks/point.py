@@ -11,14 +11,16 @@ import numpy as np
 
 from deployval.core.arrays import Array, Image, Size
 from deployval.core.evidence import Evidence, Row
+from deployval.core.grids import GridPoints
 from deployval.core.predictions import Instances
 from deployval.core.truths import InstanceTruth
 from deployval.tasks import panels
+from deployval.tasks.grid_scores import GRID_KEYS, grid_columns, grid_metrics
 from deployval.tasks.instance_agreement import CONFIDENT
 from deployval.tasks.instance_columns import to_columns
 from deployval.tasks.instances import InstanceTask
 from deployval.tasks.maps import ratio
-from deployval.tasks.task import UNDEFINED, ClassScore, KeyInfo, Safeguard, Scores, Scoring
+from deployval.tasks.task import UNDEFINED, ClassScore, KeyInfo, Safeguard, Scores, Scoring, Task
 from deployval_engines.packages import require
 
 DEFAULT_THRESHOLDS = tuple(step / 100 for step in range(1, 11))
@@ -87,6 +89,7 @@ class Point(InstanceTask):
 
     options = ("dist_thresholds",)
     has_gallery = True
+    merge_mirrored = Task.merge_mirrored  # NMS cannot merge boxes that have no extent
 
     def __init__(self, scoring: Scoring, backend: str = "hotcoco") -> None:
         super().__init__(scoring, backend)
@@ -112,7 +115,9 @@ class Point(InstanceTask):
                 matched[ours[rows], level:] = True
                 if level == 0:
                     gaps[ours[rows]], truth_found[theirs[columns]] = table[rows, columns], True
+        grid = prediction.grid if isinstance(prediction, GridPoints) else None
         return {
+            **(grid_columns(grid, truth, _scipy_optimize().linear_sum_assignment) if grid else {}),
             **to_columns(found),
             **to_columns(truth, "truth_"),
             "matched": matched,
@@ -141,6 +146,7 @@ class Point(InstanceTask):
             "metrics/MAE": float(np.abs(miscounts).mean()),
             "metrics/RMSE": float(np.sqrt(np.square(miscounts).mean())),
             "fitness": float(by_threshold.mean()),
+            **grid_metrics(evidence),
         }
         per_class = tuple(
             ClassScore(
@@ -161,6 +167,8 @@ class Point(InstanceTask):
         )
 
     def key_info(self, key: str) -> KeyInfo:
+        if key in GRID_KEYS:
+            return GRID_KEYS[key]
         resolution = {"metrics/MLE": 1e-4, "metrics/MAE": 0.05, "metrics/RMSE": 0.05}.get(key)
         return KeyInfo("lower", "error", resolution) if resolution else super().key_info(key)
 

@@ -21,7 +21,11 @@ def validated(model, data, folder, **options):
 
 
 def assert_same(ours, theirs):
-    assert ours == pytest.approx(accuracy(theirs), rel=0, abs=1e-5)
+    theirs = accuracy(theirs)
+    for key in ("metrics/MLE", "metrics/grid_mean_distance"):
+        if ours.get(key) == -1 and theirs[key] == 0:  # LibreYOLO's distance without a match
+            theirs[key] = -1
+    assert ours == pytest.approx(theirs, rel=0, abs=1e-5)
 
 
 def muddled(case):
@@ -97,6 +101,18 @@ def test_crowded_points_score_as_in_libreyolo():
         peer._records.append(module._ImageRecord(ours / 100, scores, classes, theirs / 100, labels))
     ours = scored(task_for("point", 3, dist_thresholds=radii), pairs, size=(100, 100))
     assert_same(ours, peer._compute_metrics())
+
+
+def test_a_crowded_grid_over_an_oblong_image_scores_as_in_libreyolo(tmp_path):
+    rng, data = np.random.default_rng(0), maps.POINT.data(tmp_path, count=8, size=(75, 130))
+    for labels in data.parent.glob("labels/val/*.txt"):
+        rows = [f"{rng.integers(3)} {x} {y} .05 .05" for x, y in rng.uniform(0.03, 0.97, (25, 2))]
+        labels.write_text("\n".join(rows))
+    case = replace(maps.POINT, layer=(rng.normal(0, 4, (4, 3)), np.zeros(4)))
+    model = shared_model(case, tmp_path, 96)
+    ours = validated(model, data, tmp_path / "ours")
+    assert min(ours[f"metrics/grid_{count}"] for count in ("TP", "FP", "FN")) > 10
+    assert_same(ours, libreyolo_val(case, model, data, tmp_path / "peer", 96)[0])
 
 
 def random_segments(rng, count=8, classes=4):
@@ -179,8 +195,6 @@ def test_libreyolos_export_runs_with_no_options_and_scores_as_there(case, side, 
     live = dense_exports.libreyolo_model(case.name, case.names)
     assert validated(live, data, tmp_path / "live", imgsz=side) == pytest.approx(ours, abs=2e-3)
     theirs = libreyolo_val(case, model, data, tmp_path / "peer", side)[0]
-    if ours.get("metrics/MLE") == -1:
-        assert theirs.pop("metrics/MLE") == 0 > ours.pop("metrics/MLE")
     assert_same(ours, theirs)
 
 

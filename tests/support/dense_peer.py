@@ -5,6 +5,7 @@ import time
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -35,13 +36,9 @@ def libreyolo_val(case, model, data, folder, side, workers=0, **options):
     options = {"data": str(data), "save_dir": str(folder), "verbose": False, **options}
     if case.name in FAMILIES:
         peer = libreyolo.LibreYOLO(str(model))
-        if case.name == "point":
-            # It cannot validate this export, which so borrows the PyTorch model's ways.
-            fomo = libreyolo.LibreFOMO
-            peer._parse_gt_points = partial(fomo._parse_gt_points, peer)
-            peer._get_val_preprocessor = lambda img_size: fomo.val_preprocessor_class((side, side))
         peer._run_inference = inference = Stopwatch(peer._run_inference)
-        validation = Stopwatch(lambda: peer.val(workers=workers, **options))
+        val = partial(_fomo_val, peer, side) if case.name == "point" else peer.val
+        validation = Stopwatch(lambda: val(workers=workers, **options))
     else:
         from libreyolo.validation import PanopticValidator, ValidationConfig
 
@@ -63,6 +60,25 @@ class Stopwatch:
         result = self.function(*arguments)
         self.seconds += time.perf_counter() - started
         return result
+
+
+def _fomo_val(export, side, **options):
+    """It cannot validate this export, which so borrows the PyTorch model's ways and validator."""
+    from libreyolo import LibreFOMO
+
+    class Validator(LibreFOMO.validator_class):
+        def _inference(self, images):
+            outputs = super()._inference(images)
+            (self.last_logits,) = outputs
+            return outputs
+
+    export._parse_gt_points = partial(LibreFOMO._parse_gt_points, export)
+    export._get_val_preprocessor = lambda img_size: LibreFOMO.val_preprocessor_class((side, side))
+    with mock.patch("libreyolo.validation.PointValidator", partial(Validator, grid_size=side // 8)):
+        metrics = dict(export.val(**options))
+    # Here these two names are for a `loss_fn`.
+    assert metrics.pop("metrics/loss") == metrics.pop("metrics/loss/ce")
+    return metrics
 
 
 def _panoptic_model(case, model, side):

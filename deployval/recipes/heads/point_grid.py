@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from deployval.core.arrays import Array, Size
 from deployval.core.errors import RecipeError
+from deployval.core.grids import Grid, GridPoints
 from deployval.core.limits import Limits
 from deployval.core.maps import softmax
 from deployval.core.predictions import Instances
@@ -29,12 +30,21 @@ class PointGrid(Head, frozen=True, kw_only=True, tag="point_grid"):
         return len(self._logits(outputs)) - 1
 
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Instances:
-        chances = softmax(self._logits(outputs))[1:]
+        logits = self._logits(outputs)
+        chances = softmax(logits)[1:]
         scores = chances.max(axis=0)
         centers, on_image = _cell_centers(scores.shape, placement)
         y, x = peaks(scores, on_image & (scores > limits.conf), self.radius, limits.max_det)
         classes = chances[:, y, x].argmax(axis=0).astype(np.int32)
-        return Instances(np.tile(centers[y, x], 2).astype(np.float32), scores[y, x], classes)
+        points = Instances(np.tile(centers[y, x], 2).astype(np.float32), scores[y, x], classes)
+        grid = Grid(
+            logits,
+            np.arange(len(chances)),
+            origin=-np.add(placement.offset, placement.shift) / placement.scale,
+            cell=np.divide(placement.canvas, scores.shape)[::-1] / placement.scale,
+            peaks=lambda conf, reach: peaks(scores, on_image & (scores > conf), reach, scores.size),
+        )
+        return GridPoints.of(points, grid)
 
     def _logits(self, outputs: Outputs) -> Array:
         logits = planes_of(outputs, self.output, self.layout)
