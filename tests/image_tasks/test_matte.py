@@ -96,9 +96,19 @@ def test_a_matte_of_another_size_is_resized(tmp_path):
     )
 
 
-def test_a_matte_that_lies_on_its_side_is_refused(tmp_path):
-    with pytest.raises(DatasetError, match="12x16, but its image is 16x12"):
-        truth_from(tmp_path, ALPHA.T.copy())
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        (ALPHA.T.copy(), "12x16, but its image is 16x12"),
+        (ALPHA.T.repeat(2, 0).repeat(2, 1), "24x32, but its image is 16x12"),
+        (ALPHA.astype(np.uint16), "Save what is opaque as 65535"),
+        (ALPHA // 100 + 1, "Save what is opaque as 255"),
+    ],
+    ids=["on its side", "larger and on its side", "bytes in 16 bits", "class ids"],
+)
+def test_a_matte_that_would_be_misread_is_refused(tmp_path, stored, message):
+    with pytest.raises(DatasetError, match=message):
+        truth_from(tmp_path, stored)
 
 
 def test_an_image_without_a_matte_is_reported(tmp_path):

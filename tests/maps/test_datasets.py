@@ -78,6 +78,18 @@ def test_a_single_class_gets_a_background(root):
     assert classes_in(data) == [[0, 0, 1], [1, 0, 0]]
 
 
+def test_black_and_white_masks_are_not_scored_on_their_background_alone(root):
+    with_mask(root, Image.fromarray((IDS == 2) * np.uint8(255)))
+    for names in (["crack"], ["wall", "crack"]):
+        with pytest.raises(DatasetError, match="only 0 and 255"):
+            classes_in(save_yaml(root, names=names))
+        advised = save_yaml(root, names=names, label_mapping={0: 0, 255: 1})
+        assert classes_in(advised) == [[0, 0, 1], [1, 0, 0]]
+    save_image(root / "images/val/later.png", np.zeros((2, 3, 3), np.uint8))
+    with_mask(root, Image.fromarray(np.ones_like(IDS)), "later.png")
+    assert classes_in(save_yaml(root, names=["crack"])) == [[0, 0, -1], [-1, 0, 0]]
+
+
 def test_a_mask_on_the_stored_pixels_is_turned_with_its_photograph(root):
     from PIL import ImageOps
 
@@ -143,6 +155,14 @@ def test_a_makers_default_depth_scale_is_announced_and_a_stated_one_wins(root, f
     assert meters(root, depth_scale=4) == pytest.approx(MILLIMETERS / 4)
 
 
+def test_depths_from_max_depth_on_are_not_scored(root):
+    save_image(root / "depth/val/images.1.png", MILLIMETERS)
+    unlimited = opened(save_yaml(root, depth_scale=1000), "depth").fingerprint()
+    data = save_yaml(root, depth_scale=1000, max_depth=2)
+    assert meters(data) == pytest.approx(np.array([[0, 0.256, 0.512], [1, 0, 0]]))
+    assert opened(data, "depth").fingerprint() != unlimited
+
+
 def test_a_depth_scale_that_no_format_settles_is_asked_for(root):
     save_image(root / "depth/val/images.1.png", MILLIMETERS)
     with pytest.raises(DatasetError, match="depth_scale"):
@@ -171,6 +191,30 @@ def test_normals_are_x_y_z_in_red_green_blue_and_need_16_bits(root):
     save_image(root / "normals/val/images.1.png", np.zeros((2, 3, 3), np.uint8))
     with pytest.raises(DatasetError, match="16-bit"):
         opened(root, "normal").load(0)
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_normals_on_the_stored_pixels_turn_with_their_photograph(root, orientation):
+    from PIL import ImageOps
+
+    def slopes(heights):
+        down, across = np.gradient(np.asarray(heights, float))
+        return np.dstack([across, down, np.full_like(down, -50)])
+
+    heights, exif = np.array([[0, 10, 20], [30, 40, 50]], np.uint8), Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(heights).save(root / "images/val/images.1.png", exif=exif)
+    save_image(root / "normals/val/images.1.png", (slopes(heights) * 500 + 32768).astype("u2"))
+    with Image.open(root / "images/val/images.1.png") as image:
+        upright = slopes(ImageOps.exif_transpose(image))
+    assert opened(root, "normal").load(0).truth.values / 500 == pytest.approx(upright, abs=0.01)
+
+
+def test_a_zero_vector_is_no_label(root):
+    stored = np.full((2, 3, 3), (32768, 32768, 0), np.uint16)
+    stored[0] = (32767,) * 3, (32768,) * 3, (65535, 32768, 32768)
+    save_image(root / "normals/val/images.1.png", stored)
+    assert opened(root, "normal").load(0).truth.valid.tolist() == [[0, 0, 1], [1, 1, 1]]
 
 
 @pytest.mark.parametrize("task", ["semantic", "panoptic", "depth", "normal"])

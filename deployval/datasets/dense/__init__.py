@@ -54,15 +54,27 @@ class Pair:
         return path
 
     def read(self, target: int = 0, indexed: bool = False) -> Array:
-        """As `read_map`, and refused unless it is as large as the image."""
-        values = read_map(self.path(target), indexed)
-        if values.shape[:2] == self.size:
-            return values
-        if values.shape[:2] == self.size[::-1]:  # drawn on the pixels as they are stored?
-            with self.image.open("rb") as stream:
-                steps = _QUARTER_TURNS.get(read_header(stream, self.image).orientation)
-            if steps:
-                return values.swapaxes(0, 1)[:: steps[0], :: steps[1]].copy()
+        return self.fitted(read_map(self.path(target), indexed), target)
+
+    def is_crosswise(self, values: Array) -> bool:
+        """Whether one of the map and the image is wide, and the other tall."""
+        return (values.shape[0] - values.shape[1]) * (self.size[0] - self.size[1]) < 0
+
+    def turn_of(self, values: Array) -> tuple[int, int] | None:
+        """One of _QUARTER_TURNS, for a map that was drawn on the pixels as they are stored."""
+        if not self.is_crosswise(values):
+            return None
+        with self.image.open("rb") as stream:
+            return _QUARTER_TURNS.get(read_header(stream, self.image).orientation)
+
+    def upright(self, values: Array) -> Array:
+        steps = self.turn_of(values)
+        return values.swapaxes(0, 1)[:: steps[0], :: steps[1]].copy() if steps else values
+
+    def fitted(self, values: Array, target: int = 0) -> Array:
+        """Upright, and refused unless it is then as large as the image."""
+        if (upright := self.upright(values)).shape[:2] == self.size:
+            return upright
         raise DatasetError(
             f"{self.path(target)} is {values.shape[1]}x{values.shape[0]}, but its image is "
             f"{self.size[1]}x{self.size[0]}. A target must be as large as its image."
@@ -120,6 +132,13 @@ class Split:
 
     def folder(self, key: str, default: str) -> str:
         return str(paths.user_path(self.text(key, default)))
+
+    def stem_suffixes(self, key: str, default: tuple[str, ...]) -> tuple[str, ...]:
+        """One text or a list of them, under `key` or its plural."""
+        stated = self.config.values.get(key, self.config.values.get(f"{key}es"))
+        if isinstance(stated, list):
+            return tuple(str(suffix or "") for suffix in stated) or default
+        return default if stated is None else (self.text(key, str(stated)),)
 
     def find(self, target: Target) -> list[Path | None]:
         """Each image's file, whatever its letter case. Every folder is listed once."""

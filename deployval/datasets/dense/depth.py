@@ -25,16 +25,17 @@ _ADVICE = (
 
 def read(request: DatasetRequest) -> Dataset:
     split = open_split(request)
-    stems = _stem_suffixes(split)
+    stems = split.stem_suffixes("depth_stem_suffix", ("", "_depth"))
     depths = Target(_folder(split, stems), _SUFFIXES, stems)
     ending = split.text("depth_mask_suffix", "_mask")
     masks = replace(depths, stem_suffixes=tuple(s + ending for s in stems), required=False)
     scale = _scale(split, depths)
-    dataset = split.paired([depths, masks], partial(_decode, scale))
+    farthest = split.config.number("max_depth", 0) or None
+    dataset = split.paired([depths, masks], partial(_decode, scale, farthest), farthest)
     return replace(dataset, traits={"depth_scale": scale}) if scale and dataset.labels else dataset
 
 
-def _decode(scale: float | None, pair: Pair) -> DenseMap:
+def _decode(scale: float | None, farthest: float | None, pair: Pair) -> DenseMap:
     stored = one_channel(pair.read(), pair.path(), "depths, not colors")
     depth = stored.astype(np.float32)
     if stored.dtype.kind == "f":
@@ -44,16 +45,10 @@ def _decode(scale: float | None, pair: Pair) -> DenseMap:
     else:
         valid = stored > 0
         depth /= np.float32(scale)
+    if farthest:
+        valid &= depth < farthest
     mask = pair.mask(1)
     return DenseMap(depth, valid if mask is None else valid & mask)
-
-
-def _stem_suffixes(split: Split) -> tuple[str, ...]:
-    values = split.config.values
-    stated = values.get("depth_stem_suffix", values.get("depth_stem_suffixes"))
-    if stated is None:
-        return ("", "_depth")
-    return tuple(str(stem or "") for stem in stated) if isinstance(stated, list) else (str(stated),)
 
 
 def _folder(split: Split, stems: tuple[str, ...]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from deployval.core.arrays import Array
+from deployval.core.errors import DatasetError
 from deployval.core.maps import DenseMap
 from deployval.datasets import paths
 from deployval.datasets.config import DatasetConfig, find_config, list_images
@@ -19,6 +20,7 @@ from deployval.datasets.dense.shares import as_shares
 FOLDERS = ("mattes", "matte", "gt", "masks", "mask", "alpha")
 
 _SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".webp", ".jpg", ".jpeg")
+_FAINTEST = 1 / 16  # a matte that stays below this holds class ids, or bytes in 16 bits
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,16 @@ def _is_below(image: Path, mattes: Path, images: Path) -> bool:
 
 
 def _decode(pair: Pair) -> DenseMap:
-    stored = read_map(pair.path())
-    if stored.shape[:2] == pair.size[::-1] != pair.size:  # turned: by EXIF, or else refused
-        stored = pair.read()
-    alpha = as_shares(_alpha_of(stored, pair.path()), pair.path())
+    stored = pair.upright(read_map(pair.path()))
+    if pair.is_crosswise(stored):
+        pair.fitted(stored)  # refuses it
+    stored = _alpha_of(stored, pair.path())
+    alpha = as_shares(stored, pair.path())
+    if stored.dtype.kind != "f" and 0 < alpha.max() < _FAINTEST:
+        raise DatasetError(
+            f"{pair.path()} holds {stored.dtype} only up to {stored.max()}, which is all but "
+            f"transparent. Save what is opaque as {np.iinfo(stored.dtype).max}."
+        )
     if alpha.shape == pair.size:
         return DenseMap(alpha)
     from PIL import Image

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from deployval.core.arrays import Array
 from deployval.core.errors import DatasetError
 from deployval.core.maps import DenseMap
 from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.datasets.dense import Pair, Target, open_split
+from deployval.datasets.dense.files import read_map
 
 _MIDDLE = 65535 / 2
 
@@ -21,7 +23,8 @@ def read(request: DatasetRequest) -> Dataset:
 
 def _decode(pair: Pair) -> DenseMap:
     """The vectors keep the length at which they are stored: only their direction is scored."""
-    stored = pair.read()
+    unturned = read_map(pair.path())
+    stored = pair.fitted(unturned)
     if stored.dtype != np.uint16 or stored.shape[2:] != (3,):
         raise DatasetError(
             f"{pair.path()} has {stored[0, 0].size} channel(s) of {stored.dtype}; "
@@ -30,4 +33,16 @@ def _decode(pair: Pair) -> DenseMap:
     planes = np.empty((3, *pair.size), np.float32)
     for channel, plane in enumerate(planes):
         np.subtract(stored[..., channel], np.float32(_MIDDLE), out=plane, dtype=np.float32)
-    return DenseMap(planes.transpose(1, 2, 0), pair.mask(1))
+    if steps := pair.turn_of(unturned):  # the directions turn with the picture
+        planes[:2] = planes[1] * steps[1], planes[0] * steps[0]
+    return DenseMap(planes.transpose(1, 2, 0), _with_a_direction(planes, pair.mask(1)))
+
+
+def _with_a_direction(planes: Array, mask: Array | None) -> Array | None:
+    """A zero vector is stored half a step off, and so would point wherever it was rounded."""
+    directed = (planes[2] < -1) | (planes[2] > 1)
+    if directed.all():
+        return mask
+    rest = ~directed
+    directed[rest] = np.abs(planes[:2, rest]).max(axis=0) > 1
+    return directed if mask is None else directed & mask

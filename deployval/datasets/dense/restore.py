@@ -7,7 +7,7 @@ import numpy as np
 from deployval.core.errors import DatasetError
 from deployval.core.maps import DenseMap
 from deployval.datasets.dataset import Dataset, DatasetRequest
-from deployval.datasets.dense import Pair, Split, Target, open_split
+from deployval.datasets.dense import Pair, Target, open_split
 from deployval.datasets.images import read_image
 from deployval.datasets.paths import IMAGE_SUFFIXES
 
@@ -19,16 +19,8 @@ def read(request: DatasetRequest) -> Dataset:
     split = open_split(request, "inputs")
     folder = split.folder("target_dir", split.text("targets_dir", "targets"))
     inputs = split.folder("input_dir", "inputs")
-    return split.paired([Target(folder, _SUFFIXES, _stem_suffixes(split), inputs)], _decode)
-
-
-def _stem_suffixes(split: Split) -> tuple[str, ...]:
-    values = split.config.values
-    key = "target_stem_suffix" if "target_stem_suffix" in values else "target_stem_suffixes"
-    listed = values.get(key)
-    if isinstance(listed, list) and listed and all(isinstance(item, str) for item in listed):
-        return tuple(listed)
-    return (split.text(key, ""),)
+    stems = split.stem_suffixes("target_stem_suffix", ("",))
+    return split.paired([Target(folder, _SUFFIXES, stems, inputs)], _decode)
 
 
 def _decode(pair: Pair) -> DenseMap:

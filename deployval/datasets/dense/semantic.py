@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from deployval.datasets import paths, yolo_rows
 from deployval.datasets.config import DatasetConfig
 from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.datasets.dense import Pair, Split, Target, open_split
-from deployval.datasets.dense.files import one_channel
+from deployval.datasets.dense.files import one_channel, read_map
 
 _SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
 _IGNORED, _UNKNOWN = -1, -2
@@ -106,9 +107,27 @@ def read(request: DatasetRequest) -> Dataset:
             return _read_polygons(split, files, names)
     ids = _mask_ids(split.config, len(names))
     settings = (ids.ignore_index, sorted(ids.mapping.items()), ids.ignores_unmapped)
-    return split.paired(
-        [masks], ids, settings, ("background", *names) if len(names) == 1 else names
-    )
+    names = ("background", *names) if len(names) == 1 else names
+    dataset = split.paired([masks], ids, settings, names)
+    if ids.ignore_index == 255 and not ids.mapping and _are_black_and_white(dataset):
+        raise DatasetError(
+            f"The masks of {split.config.file} hold only 0 and 255. As 255 is the ignore_index, "
+            "just class 0 would be scored. If white is a class, say which in the YAML, as in "
+            "`label_mapping: {0: 0, 255: 1}`."
+        )
+    return dataset
+
+
+def _are_black_and_white(dataset: Dataset) -> bool:
+    """Reads masks until one holds another id, which is usually the first."""
+    labels, has_white = dataset.labels, False
+    for path in (p for i in range(len(dataset)) if labels for p in labels.target_files(i)):
+        with suppress(DatasetError):  # reported when its image is loaded
+            mask = one_channel(read_map(path, indexed=True), path, "class ids")
+            if (white := np.count_nonzero(mask == 255)) < np.count_nonzero(mask):
+                return False
+            has_white |= bool(white)
+    return has_white
 
 
 def _mask_ids(config: DatasetConfig, name_count: int) -> MaskIds:
