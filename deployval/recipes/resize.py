@@ -237,5 +237,9 @@ class Original(Resize, frozen=True, kw_only=True, tag="original"):
     def varies(self) -> bool:
         return True
 
+    def at(self, size: Size) -> Resize:
+        """Such models keep the aspect ratio, and pad with ImageNet's mean."""
+        return Letterbox(size=size, filter=self.filter, anchor="top-left", fill=(124, 116, 104))
+
     def place(self, image: Size) -> Placement:
         return Placement.of(image, image, image)

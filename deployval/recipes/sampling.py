@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Taps:
 
 def image_taps(grid: Size, placement: Placement, align_corners: bool = False) -> tuple[Taps, Taps]:
     """For rows and for columns. `grid` spans the whole canvas."""
+    placement = _without_own_padding(placement)
     rows, columns = (_taps(grid[axis], placement, axis, align_corners) for axis in (0, 1))
     return rows, columns
 
@@ -34,7 +35,7 @@ def image_taps(grid: Size, placement: Placement, align_corners: bool = False) ->
 def onto_image(planes: Array, placement: Placement, align_corners: bool = False) -> Array:
     """Float32 planes x height x width over the canvas, resized bilinearly to the image."""
     grid = (planes.shape[1], planes.shape[2])
-    window = _whole_cells(grid, placement)
+    window = _whole_cells(grid, _without_own_padding(placement))
     if window is not None:
         shown = planes[:, window[0], window[1]]
         if shown.shape[1:] == placement.image:
@@ -65,6 +66,19 @@ def blend(before: Array, after: Array, weight: Array) -> Array:
     after *= weight
     after += before
     return after
+
+
+def _without_own_padding(placement: Placement) -> Placement:
+    """Some resizes fill the whole canvas by themselves, padding and all."""
+    if placement.resized != placement.canvas:
+        return placement
+    (height, width), (across, down) = placement.image, placement.scale
+    shown = max(round(height * down), 1), max(round(width * across), 1)
+    if shown == placement.canvas:
+        return placement
+    return replace(
+        placement, resized=shown, offset=(int(placement.shift[0]), int(placement.shift[1]))
+    )
 
 
 def _taps(cells: int, placement: Placement, axis: int, align_corners: bool) -> Taps:

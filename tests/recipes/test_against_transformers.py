@@ -148,3 +148,19 @@ def test_a_hub_model_opens_quietly_in_a_fresh_process(torch):
     finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     assert "Fetching" not in finished.stdout + finished.stderr
+
+
+def test_a_model_whose_images_are_padded_is_given_the_mask(torch):
+    transformers = pytest.importorskip("transformers")
+    network, _ = tiny(transformers, "Detr")
+    processor = transformers.DetrImageProcessorPil(
+        size={"max_height": 128, "max_width": 128}, pad_size={"height": 128, "width": 128}
+    )
+    network.save_pretrained("saved")
+    processor.save_pretrained("saved")
+    with torch.no_grad():
+        logits = network(**processor(images=rgb(PICTURES[0]), return_tensors="pt")).logits
+    right = logits[0].softmax(-1)[:, :-1].amax(-1).sort(descending=True).values
+    with loaded("saved") as model:
+        assert "pixel_mask" in [spec.name for spec in model.engine.info.inputs]
+        np.testing.assert_allclose(predict(model, PICTURES[0], conf=0).scores, right, atol=1e-6)

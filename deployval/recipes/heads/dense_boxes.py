@@ -41,7 +41,7 @@ class DenseBoxes(BoxHead, frozen=True, kw_only=True, tag="dense_boxes"):
     candidates: Literal["multi", "best"] = "multi"  # every class above conf, or an anchor's best
     max_candidates: Count = 30000
     # What that cap is for: the image, each class, or each of the levels with these strides.
-    cap_each: Literal["image", "class"] | tuple[Count, ...] = "image"
+    cap_each: Literal["image", "class"] | Annotated[tuple[Count, ...], Meta(min_length=1)] = "image"
     nms: bool = True
     clip_before_nms: bool = False
     top_k: Count | None = None  # the maker's own cap on what is kept, below max_det

@@ -5,6 +5,7 @@ The metadata holds the texts of config.json and preprocessor_config.json under t
 
 from __future__ import annotations
 
+import inspect
 import json
 import sys
 from collections.abc import Iterator, Mapping
@@ -56,8 +57,9 @@ class _AsExported(torch.nn.Module):
         self.network = network
         self.training = network.training
 
-    def forward(self, pixel_values: Any) -> Mapping[str, Any]:
-        result = self.network(pixel_values=pixel_values, return_dict=True)
+    def forward(self, pixel_values: Any, pixel_mask: Any = None) -> Mapping[str, Any]:
+        mask = {} if pixel_mask is None else {"pixel_mask": pixel_mask}
+        result = self.network(pixel_values=pixel_values, return_dict=True, **mask)
         return {name: result[name] for name in _OUTPUTS if name in result} or result
 
 
@@ -67,13 +69,14 @@ def _checkpoint(network: Any, settings: Mapping[str, Any], files: tuple[str, ...
     channels = (
         config.get("num_channels") or config.get("pretrained_cfg", {}).get("input_size", [3])[0]
     )
+    name = "pixel_values" if wrapped else "input0"
+    inputs = [TensorSpec(name, "float32", (None, channels, None, None))]
+    pads = settings.get(PREPROCESSOR, {}).get("pad_size")
+    if wrapped and pads and "pixel_mask" in inspect.signature(network.forward).parameters:
+        inputs.append(TensorSpec("pixel_mask", "int64", (None, None, None)))
     return Checkpoint(
         _AsExported(network) if wrapped else network,
-        (
-            TensorSpec(
-                "pixel_values" if wrapped else "input0", "float32", (None, channels, None, None)
-            ),
-        ),
+        tuple(inputs),
         metadata={name: json.dumps(found, default=str) for name, found in settings.items()},
         files=files,
         kind="eager" if files else "live",
