@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -115,7 +116,7 @@ def _reference(
 ) -> Entrant:
     entrant = _entrant(source, {k: v for k, v in shared.items() if k not in _FOR_CANDIDATES})
     if "recipe" in shared:
-        entrant = replace(entrant, fallback=resolve_recipe(shared["recipe"]))
+        entrant = _lent(entrant, resolve_recipe(shared["recipe"]))
     try:
         entrant = _opened(entrant, stored)
     except EngineError as error:
@@ -133,7 +134,7 @@ def _reference(
 def _candidate(entrant: Entrant, reference: Run | Entrant, stored: Run | None) -> Entrant:
     theirs = _recipe_of(reference)
     try:
-        entrant = _opened(replace(entrant, fallback=theirs), stored)
+        entrant = _opened(_lent(entrant, theirs), stored)
     except RecipeError:
         # A model of another family does not fit the reference's recipe, but may be recognized.
         with suppress(DeployvalError):
@@ -161,6 +162,11 @@ def _opened(entrant: Entrant, stored: Run | None) -> Entrant:
             require_alike(stored, planned_record(model, plan), images=False)
         fixed = fixed_size(model.engine.info.inputs, model.recipe.pixels.layout)
         return replace(entrant, recipe=model.recipe, is_fixed=bool(fixed or entrant.options.imgsz))
+
+
+def _lent(entrant: Entrant, recipe: Recipe | None) -> Entrant:
+    """With a head of its own, by which a borrower is known: named recipes share theirs."""
+    return replace(entrant, fallback=recipe and structs.replace(recipe, head=copy(recipe.head)))
 
 
 def _is_borrowed(recipe: Recipe | None, fallback: Recipe | None) -> bool:

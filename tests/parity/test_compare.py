@@ -266,3 +266,24 @@ def test_int8_on_coco_fails_by_the_known_difference(real_run):
     assert candidate.delta == pytest.approx(-0.0172, abs=0.007)
     around = np.array(candidate.interval) - candidate.delta
     assert around == pytest.approx([-0.0285 + 0.0172, -0.0025 + 0.0172], abs=0.004)
+
+
+def as_classic_yolov5(model):
+    """Rows of box, objectness and class scores, under that exporter's two metadata keys."""
+    objectness = np.float32(np.arange(9) == 4)[:, None]
+    then("Gather", [0, 1, 2, 3, 4, 4, 5, 6, 7], axis=1)(model)
+    then("Mul", 1 - objectness)(model)
+    then("Add", objectness)(model)
+    model.graph.node.append(helper.make_node("Transpose", ["output0"], ["rows"], perm=[0, 2, 1]))
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("rows", 1, [None, 256, 9]))
+    names = ["red circle", "blue circle", "red square", "green triangle"]
+    helper.set_model_props(model, {"stride": "32", "names": str(dict(enumerate(names)))})
+
+
+def test_a_reference_keeps_its_recipe_though_the_given_one_has_the_same_head(shapes, tmp_path):
+    model = edited(tmp_path / "v5.onnx", as_classic_yolov5)
+
+    result = compare(model, model, data=shapes, limit=3, recipe="yolov7", verbose=False)
+
+    runs = map(result.open_run, (result.reference, result.candidates[0].run))
+    assert [run.record.model.recipe["name"] for run in runs] == ["yolov5", "yolov7"]
