@@ -5,7 +5,7 @@ FULL ?= .venv-full
 PINS ?=
 APART = $(FULL)/bin/pip install --quiet --upgrade --no-deps --no-compile --only-binary :all: --target
 
-.PHONY: demo test lint test-full test-oldest benchmark
+.PHONY: demo test lint test-full test-oldest test-newest benchmark
 
 demo: $(VENV)/installed
 	$(VENV)/bin/deployval demo
@@ -24,11 +24,21 @@ test-full: $(FULL)/installed
 	$(FULL)/bin/pytest -q -m full -n 2 --dist loadfile --durations 10
 
 # The core suite as on a Jetson.
-test-oldest:
-	$(MAKE) test VENV=.venv-oldest PYTHON=$(or $(OLDEST_PYTHON),python3.10) PINS="'numpy<2'"
+test-oldest: .venv-python3.10/bin/python
+	$(MAKE) test VENV=$(VENV)-oldest PYTHON=$< PINS="'numpy<2'"
+
+# ONNX Runtime has no wheel for 3.15 yet.
+test-newest: .venv-python3.14/bin/python
+	$(MAKE) test VENV=$(VENV)-newest PYTHON=$<
 
 benchmark: $(VENV)/installed-dev $(FULL)/installed
 	$(VENV)/bin/python -m tools.benchmarks --peers $(FULL)/bin/python
+
+# That version of Python: from the PATH, or else from conda-forge.
+.venv-python%/bin/python:
+	python$* -m venv --without-pip .venv-python$* 2>/dev/null \
+	|| micromamba create -qy -p ./.venv-python$* --override-channels -c conda-forge python=$* \
+	|| { echo "Put python$* or micromamba on the PATH." >&2; exit 1; }
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
