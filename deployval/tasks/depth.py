@@ -61,8 +61,8 @@ def fit(values: Array, depths: Array, encoding: str) -> Fit:
         sums += np.einsum("i->", x), np.einsum("i->", y), squares, np.einsum("i,i", x, y)
     sum_x, sum_y, sum_xx, sum_xy = sums
     spread = count * sum_xx - sum_x * sum_x
-    scale = (count * sum_xy - sum_x * sum_y) / spread if spread >= _TINY else 0
-    if scale > _TINY:
+    scale = (count * sum_xy - sum_x * sum_y) / spread if spread > 0 else 0
+    if scale > 0:
         return Fit(place, scale, (sum_y - scale * sum_x) / count - scale * origin)
     return Fit(place, 1, _lower_median(encode(depths.astype(np.float64))) - _lower_median(values))
 

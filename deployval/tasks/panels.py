@@ -53,7 +53,7 @@ def dotted(image: Image, points: Array, color: tuple[int, int, int]) -> Image:
     """The image dimmed, with a ring at each x, y, given in shares of its width and height."""
     from deployval.core.opencv import cv2
 
-    shown = thinned(image) >> 1
+    shown: Array = thinned(image) >> 1
     for x, y in (points * shown.shape[1::-1]).astype(int).tolist():
         cv2.circle(shown, (x, y), max(len(shown) // 60, 2), color, max(len(shown) // 160, 1))
     return shown

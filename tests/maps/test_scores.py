@@ -82,6 +82,14 @@ def test_depth_is_free_of_scale_and_shift_and_skips_invalid_pixels(encoding, enc
     assert list(metrics.values()) == pytest.approx([0, 0, 1, 1, 1, 1], abs=1e-5)
 
 
+@pytest.mark.parametrize("factor", [1e-6, 1e8])
+def test_depth_is_fitted_whatever_the_size_of_the_models_values(factor):
+    truth = np.array([10.0, 20, 40, 80])
+    found = depths(factor / truth, "inverse_depth")
+    metrics = scored(task_for("depth"), [(found, depths(truth))])
+    assert list(metrics.values()) == pytest.approx([0, 0, 1, 1, 1, 1], abs=1e-5)
+
+
 def test_a_flat_depth_map_earns_only_the_median_and_an_unlabeled_image_nothing():
     pairs = [(depths([7] * 4, "depth"), depths(truth)) for truth in ([1, 2, 3, 4], [0, 0, 0, 5])]
     expected = [(1 + 1 / 3 + 1 / 2) / 4, (6 / 4) ** 0.5, 1 / 4, 2 / 4, 2 / 4, 1 / 4]

@@ -61,7 +61,8 @@ def _cell_centers(grid: Size, placement: Placement) -> tuple[Array, Array]:
     """For each cell, its x and y in the image's pixels, and whether that lies on the image."""
     ys, xs = ((np.arange(grid[i]) + 0.5) * (placement.canvas[i] / grid[i]) for i in (0, 1))
     centers = placement.to_image(np.stack(np.meshgrid(xs, ys), axis=-1))
-    return centers, ((centers >= 0) & (centers <= placement.image[::-1])).all(axis=-1)
+    inside = (centers >= 0) & (centers <= placement.image[::-1])
+    return centers, inside[..., 0] & inside[..., 1]
 
 
 def peaks(scores: Array, wanted: Array, radius: int, most: int) -> tuple[Array, Array]:
