@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from deployval.core.errors import DatasetError, abridged
-from deployval.core.files import read_text, read_yaml
+from deployval.core.files import read_text
+from deployval.core.yaml_files import read_yaml
 from deployval.datasets import paths
 from deployval.datasets.dataset import DatasetRequest
 

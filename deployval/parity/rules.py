@@ -12,7 +12,7 @@ from numbers import Real
 from typing import Any
 
 from deployval.core.errors import DeployvalError, nearest_hint
-from deployval.core.files import read_yaml
+from deployval.core.yaml_files import read_yaml
 from deployval.parity.figures import LATENCY_PREFIX
 
 ABSOLUTE = ("min", "max")

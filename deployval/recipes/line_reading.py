@@ -12,8 +12,9 @@ from msgspec import Meta, Struct
 
 from deployval.core.arrays import Array, Image, Size
 from deployval.core.errors import RecipeError
-from deployval.core.files import read_text, read_yaml
+from deployval.core.files import read_text
 from deployval.core.opencv import cv2
+from deployval.core.yaml_files import read_yaml
 from deployval.recipes.pixels import Pixels
 from deployval.recipes.placement import Placement
 from deployval.recipes.resize import Side

@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 import numpy as np
-import yaml
 
 from deployval.core.errors import RecipeError, nearest_hint
-from deployval.core.files import MAX_YAML_BYTES, parse_yaml, read_text
+from deployval.core.files import read_text
 from deployval.core.plugins import modules_of
+from deployval.core.yaml_files import MAX_YAML_BYTES, parse_yaml, to_yaml
 from deployval.recipes.catalog import named_recipe
 from deployval.recipes.functions import Function
 from deployval.recipes.part import Part
@@ -50,18 +50,8 @@ def _label(value: Any) -> Any:
     return value.label
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes texts such as 089 and 1e3, which are numbers to YAML 1.2 and not to PyYAML."""
-
-
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+.\deE]+$"), "-+.0123456789"
-)
-
-
 def recipe_to_yaml(recipe: Recipe) -> str:
-    style: dict[str, Any] = dict(sort_keys=False, allow_unicode=True, default_flow_style=None)
-    return yaml.dump(recipe_to_data(recipe), Dumper=_Dumper, **style)
+    return to_yaml(recipe_to_data(recipe), compact=True)
 
 
 def read_recipe(path: str) -> Recipe:

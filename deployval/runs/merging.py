@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from deployval.core.errors import RunError, abridged
-from deployval.core.files import read_yaml
 from deployval.core.options import Options
+from deployval.core.yaml_files import read_yaml
 from deployval.runs.folders import locked
 from deployval.runs.likeness import differences
 from deployval.runs.predictions_file import write_predictions

@@ -8,13 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from deployval.core.errors import RunError
 from deployval.core.evidence import Evidence
-from deployval.core.files import read_json
 from deployval.runs.chunks import Chunk, read_chunk
 from deployval.runs.record import FORMAT_VERSION, RunRecord, fingerprint
+from deployval.runs.stored_files import holds, read_versioned, stored_file
 from deployval.tasks import task_class
 from deployval.tasks.task import Task
 
@@ -34,9 +32,8 @@ class Run:
             return source
         if not is_run(source):
             raise RunError(f"{source} is not a run: there is no {RECORD_FILE} in it.")
-        path = Path(source).expanduser()
-        folder = path if path.is_dir() else path.parent
-        return Run(folder, _read_record(folder / RECORD_FILE))
+        path = stored_file(source, RECORD_FILE)
+        return Run(path.parent, read_versioned(path, RunRecord, FORMAT_VERSION))
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -78,27 +75,8 @@ class Run:
 
 
 def is_run(source: Any) -> bool:
-    if not isinstance(source, (str, PathLike)):
-        return False
-    path = Path(source).expanduser()
-    return (path if path.name == RECORD_FILE else path / RECORD_FILE).is_file()
+    return holds(source, RECORD_FILE)
 
 
 def images_fingerprint(evidence: Evidence) -> str:
     return fingerprint([image.digest for image in evidence.images])
-
-
-def _read_record(path: Path) -> RunRecord:
-    data = read_json(path, RunError, dict[str, Any])
-    version = data.get("format_version")
-    if version is None:
-        raise RunError(f"{path} has no format_version, so deployval did not write it.")
-    if version != FORMAT_VERSION:
-        raise RunError(
-            f"{path} has format version {version}, and this deployval reads version "
-            f"{FORMAT_VERSION}. If a newer deployval wrote it, upgrade."
-        )
-    try:
-        return msgspec.convert(data, RunRecord)
-    except msgspec.ValidationError as error:
-        raise RunError(f"{path} is damaged: {error}.") from error

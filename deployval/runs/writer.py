@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 from msgspec.structs import replace
 
 from deployval.core.errors import DatasetError, RunError, abridged
+from deployval.core.yaml_files import to_yaml
 from deployval.runs.chunks import Chunk, atomic_file, read_chunk, write_chunk
 from deployval.runs.folders import refuse_if_taken, remove
 from deployval.runs.host import library_versions, peak_memory_mb
@@ -48,7 +48,7 @@ class RunWriter:
         remove(reversed(require_room(folder, exist_ok)), folder)
         write_record(folder, record)
         with atomic_file(folder / CONFIG_FILE) as file:
-            file.write(yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode())
+            file.write(to_yaml(dict(config)).encode())
         return RunWriter(folder, record, [])
 
     @staticmethod

@@ -1,12 +1,12 @@
 import pytest
 
-from deployval.core import files
+from deployval.core import files, yaml_files
 from deployval.core.errors import RecipeError
 
 
 def read_yaml(tmp_path, text, **options):
     (tmp_path / "a.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return files.read_yaml(tmp_path / "a.yaml", RecipeError, **options)
+    return yaml_files.read_yaml(tmp_path / "a.yaml", RecipeError, **options)
 
 
 def test_yaml_values_mean_what_they_look_like(tmp_path):
@@ -38,7 +38,7 @@ BAD_YAML = {
     "code": ("a: !!python/object/apply:os.getcwd []", "line 1"),
     "wrong tag": ("a: !!int x", "not valid YAML"),
     "latin-1": (b"a: 1\nb: caf\xe9", "line 2.*UTF-8"),
-    "large": ("#" * (files.MAX_YAML_BYTES + 1), "limit"),
+    "large": ("#" * (yaml_files.MAX_YAML_BYTES + 1), "limit"),
 }
 
 
@@ -71,3 +71,11 @@ def test_bad_json_is_refused_with_its_file_and_cause(tmp_path, case):
     (tmp_path / "a.json").write_bytes(content)
     with pytest.raises(RecipeError, match=f"a.json.*{cause}"):
         files.read_json(tmp_path / "a.json", RecipeError)
+
+
+def test_written_yaml_reads_back_the_same():
+    values = {"names": ["089", "1e3", "007", "no", "true", "null", "猫"], "conf": 1e-7, "seed": 10}
+
+    for compact in (False, True):
+        text = yaml_files.to_yaml(values, compact=compact)
+        assert yaml_files.parse_yaml(text, "text", RecipeError) == values

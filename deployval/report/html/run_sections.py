@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import yaml
 
 from deployval.core.arrays import Array
 from deployval.core.options import OUTPUT_FOLDER_OPTIONS
+from deployval.core.yaml_files import to_yaml
 from deployval.parity.commands import command_line
 from deployval.report.analytics.curves import RECALLS
 from deployval.report.analytics.marks import name_of
@@ -167,9 +167,7 @@ def run_facts(title: str, record: RunRecord) -> Facts:
         "Started": moment(record.created),
         "Notes": "\n".join(record.notes),
     }
-    recipe = model.recipe and yaml.safe_dump(
-        model.recipe, sort_keys=False, allow_unicode=True, default_flow_style=None
-    )
+    recipe = model.recipe and to_yaml(model.recipe, compact=True)
     shown = {name: value for name, value in facts.items() if value}
     return Facts(title, shown, _command(record), recipe or None)
 
