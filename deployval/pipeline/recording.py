@@ -13,6 +13,7 @@ from deployval.core.version import __version__
 from deployval.datasets.dataset import Dataset
 from deployval.pipeline.loading import LoadedModel, source_text
 from deployval.pipeline.plan import Plan
+from deployval.recipes.function_digest import function_label
 from deployval.recipes.serialization import recipe_to_data
 from deployval.runs.record import DatasetRecord, Fingerprints, ModelRecord, RunRecord, fingerprint
 from deployval.runs.timing import Setup
@@ -81,7 +82,10 @@ def dataset_fingerprint(dataset: Dataset, indices: Sequence[int]) -> str:
 def given_options(options: Options) -> dict[str, Any]:
     """Those that differ from the defaults, as JSON values."""
     defaults = _as_data(Options())
-    return {name: value for name, value in _as_data(options).items() if value != defaults[name]}
+    given = {name: value for name, value in _as_data(options).items() if value != defaults[name]}
+    if options.val_loss and options.data:  # only such a run can be resumed or merged
+        given["loss_fn"] = function_label(options.loss_fn)
+    return given
 
 
 def run_config(options: Options, record: RunRecord) -> dict[str, Any]:

@@ -2,39 +2,52 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from deployval.core.errors import RunError
+from deployval.core.options import Options
 from deployval.pipeline.plan import Plan
+from deployval.pipeline.recording import run_config
 from deployval.runs.likeness import differences
 from deployval.runs.record import RunRecord
-from deployval.runs.run import RECORD_FILE, Run
-from deployval.runs.writer import RunWriter
+from deployval.runs.run import Run
+from deployval.runs.writer import RunWriter, newest_run, write_config
 
 
-def latest_interrupted(record: RunRecord) -> Path:
-    """In the default place, the newest incomplete run of a model of this name."""
-    parent = Path("runs", "val")
-    runs = []
-    for path in parent.glob(f"*/{RECORD_FILE}"):
+def interrupted_folder(options: Options, record: RunRecord) -> Path | None:
+    """Without save_dir: the model's newest incomplete run. None if a named one is to start."""
+    parent = Path(options.project or Path("runs", "val")).expanduser()
+    is_named = bool(options.project or options.name)
+    # A name that was taken got a number.
+    stem = parent / (options.name or "exp")
+    pattern = re.escape(stem.name) + r"\d*" if is_named else ".*"
+    found: dict[Path, RunRecord] = {}
+    for folder in stem.parent.glob("*"):
         with suppress(RunError):
-            runs.append(Run.open(path))
-    runs = [
-        run
-        for run in runs
-        if run.record.status == "incomplete" and run.record.model.name == record.model.name
-    ]
-    if not runs:
+            run = newest_run(folder) if re.fullmatch(pattern, folder.name) else None
+            if run and run.record.status == "incomplete":
+                found[folder] = run.record
+    found = {f: stored for f, stored in found.items() if stored.model.name == record.model.name}
+    if is_named:  # exp12 may also be a name of its own
+        found = {f: r for f, r in found.items() if r.options.get("name") == options.name}
+    elif not found:
         raise RunError(
             f"There is no interrupted run of {record.model.name} in {parent}. "
             "Pass its folder as save_dir, or leave resume out."
         )
     # One that can be continued comes first; any other is refused later, with the cause.
-    return max(runs, key=lambda r: (not _changes(r.record, record), r.record.created)).folder
+    return max(
+        found, key=lambda f: (not _changes(found[f], record), found[f].created), default=None
+    )
 
 
-def require_same_work(stored: Run, record: RunRecord, plan: Plan, writer: RunWriter) -> None:
+def resumed_writer(stored: Run, record: RunRecord, plan: Plan) -> RunWriter:
+    """Refuses other work than the stored. `record` is the plan's."""
+    writer = RunWriter.resume(stored)
     changes = _changes(stored.record, record)
     complete = stored.record.status == "complete"
     parts = [stored.evidence] if complete else [chunk.evidence for chunk in writer.chunks]
@@ -47,6 +60,11 @@ def require_same_work(stored: Run, record: RunRecord, plan: Plan, writer: RunWri
             f"{stored.folder} cannot be resumed: {'; '.join(changes)}. "
             "Repeat the first command with resume, or start a new run."
         )
+    if not complete:  # it may have stopped before this was written
+        write_config(stored.folder, run_config(plan.options, record))
+    # A gate takes its settings from its baseline's, and skip_bad may have been added only now.
+    writer.record = replace(stored.record, options={**stored.record.options, **record.options})
+    return writer
 
 
 def finished_indices(writer: RunWriter) -> set[int | None]:
@@ -58,9 +76,6 @@ def _changes(stored: RunRecord, planned: RunRecord) -> list[str]:
     changes = differences(stored, planned, model=True, images=False)
     if stored.shard != planned.shard:
         changes.append(f"the shard differs ({stored.shard} and {planned.shard})")
-    for name in ("val_loss", "skip_bad"):
-        if stored.options.get(name) and not planned.options.get(name):
-            changes.append(f"it was started with {name}")
-    if planned.options.get("val_loss") and not stored.options.get("val_loss"):
-        changes.append("it was started without val_loss")
+    if stored.options.get("skip_bad") and not planned.options.get("skip_bad"):
+        changes.append("it was started with skip_bad")
     return changes

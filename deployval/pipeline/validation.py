@@ -14,14 +14,14 @@ from deployval.pipeline.loading import LoadedModel, load_model
 from deployval.pipeline.plan import Plan, plan_validation
 from deployval.pipeline.progress import Progress, no_progress
 from deployval.pipeline.recording import model_record, run_config, run_record
-from deployval.pipeline.resuming import finished_indices, latest_interrupted, require_same_work
+from deployval.pipeline.resuming import finished_indices, interrupted_folder, resumed_writer
 from deployval.pipeline.runner import dataset_batches, run_batches
 from deployval.recipes.recipe import Recipe
 from deployval.runs.folders import choose_folder, locked
 from deployval.runs.predictions_file import write_predictions
 from deployval.runs.record import RunRecord
-from deployval.runs.run import Run, is_run
-from deployval.runs.writer import RunWriter
+from deployval.runs.run import Run
+from deployval.runs.writer import RunWriter, newest_run
 
 
 def validate(
@@ -39,10 +39,8 @@ def validate(
         indices = _share(plan)
         folder = run_folder(model, options, record)
         with locked(folder):
-            if options.resume and is_run(folder):
-                stored = Run.open(folder)
-                writer = RunWriter.resume(stored)
-                require_same_work(stored, record, plan, writer)
+            if options.resume and (stored := newest_run(folder)):
+                writer = resumed_writer(stored, record, plan)
                 if stored.record.status == "complete":
                     return _with_files(stored, model, plan)
             else:
@@ -70,9 +68,9 @@ def _share(plan: Plan) -> Sequence[int]:
 
 
 def run_folder(model: LoadedModel, options: Options, record: RunRecord) -> Path:
-    if options.resume and not (options.save_dir or options.project or options.name):
-        return latest_interrupted(record)
-    return choose_folder(options, "val", run_label(model))
+    searches = options.resume and not options.save_dir
+    found = interrupted_folder(options, record) if searches else None
+    return found or choose_folder(options, "val", run_label(model))
 
 
 def run_label(model: LoadedModel) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
 import shutil
 import sys
@@ -81,7 +82,10 @@ def locked(folder: Path) -> Iterator[None]:
     with file:
         try:
             _lock(file.fileno())
-        except (BlockingIOError, PermissionError):
+            # Its last holder may have removed the file since it was opened here.
+            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                raise BlockingIOError
+        except (BlockingIOError, PermissionError, FileNotFoundError):
             raise RunError(f"Another run is writing to {folder}. Use another save_dir.") from None
         try:
             yield

@@ -31,6 +31,8 @@ def differences(first: RunRecord, second: RunRecord, *, model: bool, images: boo
         found.append("the images differ, though their names and labels are equal")
     if model and ours.model != theirs.model:
         found.append(f"the models differ ({_unlike(_model(first), _model(second))})")
+    if model and _loss(first) != _loss(second):
+        found.append(f"the losses differ ({_unlike(_loss(first), _loss(second))})")
     return found
 
 
@@ -67,6 +69,14 @@ def _model(record: RunRecord) -> dict[str, Any]:
         **{f"recipe's {part}": value for part, value in (model.recipe or {}).items()},
         **{name: getattr(setup, name, None) for name in ran},
     }
+
+
+def _loss(record: RunRecord) -> dict[str, Any]:
+    """A loss is a mean over batches, so their size is part of it."""
+    if not record.options.get("val_loss"):
+        return {"val_loss": False}
+    batch = record.setup.batch if record.setup else record.timings[0].setup.batch
+    return {"val_loss": True, "loss_fn": record.options.get("loss_fn"), "batch": batch}
 
 
 def _unlike(first: dict[str, Any], second: dict[str, Any]) -> str:

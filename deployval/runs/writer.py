@@ -22,6 +22,8 @@ from deployval.tasks.task import Scores, Task
 
 CONFIG_FILE = "config.yaml"
 _CHUNKS = "chunks"
+_REPLACEMENT = ".replacement"  # where a run is made while the one that it replaces still stands
+_FINAL_RECORD = "final.json"
 _CHUNK_FILES = f"{_CHUNKS}/[0-9]*.npz"
 # File by file, so that whatever else a user keeps in the folder outlives exist_ok.
 _RUN_FILES = (
@@ -32,23 +34,27 @@ _RUN_FILES = (
     *(f"plots/{curve}_curve*.png" for curve in ("pr", "f1", "p", "r")),
     *("plots/samples/val_sample_*.jpg", "plots/worst/[0-9]*_*.jpg"),
     *("visualize/correct/[0-9]*_*.jpg", "visualize/errors/[0-9]*_*.jpg"),
+    _REPLACEMENT,
 )
 
 
 class RunWriter:
-    """The caller holds the folder's lock."""
+    """The caller holds the folder's lock. An earlier run stays until the new one is complete."""
 
     def __init__(self, folder: Path, record: RunRecord, chunks: list[Chunk]) -> None:
-        self.folder, self.record, self.chunks = folder, record, chunks
+        """`folder` is where the work is kept until it is complete."""
+        self._folder, self.record, self.chunks = folder, record, chunks
 
     @staticmethod
     def start(
         folder: Path, record: RunRecord, config: Mapping[str, Any], exist_ok: bool
     ) -> RunWriter:
-        remove(reversed(require_room(folder, exist_ok)), folder)
+        if require_room(folder, exist_ok):
+            remove([folder / _REPLACEMENT], folder)
+            folder /= _REPLACEMENT
+            folder.mkdir()
         write_record(folder, record)
-        with atomic_file(folder / CONFIG_FILE) as file:
-            file.write(to_yaml(dict(config)).encode())
+        write_config(folder, config)
         return RunWriter(folder, record, [])
 
     @staticmethod
@@ -58,7 +64,7 @@ class RunWriter:
 
     def add(self, chunk: Chunk) -> None:
         """Keep a part of the work, so that a resumed run need not redo it."""
-        folder = self.folder / _CHUNKS
+        folder = self._folder / _CHUNKS
         folder.mkdir(exist_ok=True)
         done = [image.index for image in chunk.evidence.images]
         first = min([*done, *(entry.index or 0 for entry in chunk.skipped)])
@@ -69,11 +75,13 @@ class RunWriter:
         whole = Chunk.join(self.chunks)
         self.chunks.clear()
         skipped = tuple(dict.fromkeys((*self.record.skipped, *whole.skipped)))
-        if not len(whole.evidence):
+        # `classes` or skip_bad may leave a shard with nothing, and the whole run with enough.
+        if not (len(whole.evidence) or self.record.shard):
             problems = abridged((entry.problem for entry in skipped), 3)
             raise DatasetError(f"No image is left to score. {problems}")
-        write_chunk(self.folder / EVIDENCE_FILE, whole)
-        scores = task.reduce(whole.evidence) if self.record.dataset.labeled else Scores({})
+        write_chunk(self._folder / EVIDENCE_FILE, whole)
+        is_scored = self.record.dataset.labeled and len(whole.evidence)
+        scores = task.reduce(whole.evidence) if is_scored else Scores({})
         metrics = {**scores.metrics, **loss_metrics(whole.evidence), **speed_metrics(whole.timings)}
         record = replace(
             self.record,
@@ -90,9 +98,29 @@ class RunWriter:
             peak_memory_mb=self.record.peak_memory_mb or round(peak_memory_mb(), 1),
             versions={**library_versions(), **self.record.versions},
         )
-        write_record(self.folder, record)
-        remove(self.folder.glob(_CHUNK_FILES), self.folder)
-        return Run(self.folder, record)
+        if self._folder.name == _REPLACEMENT:
+            return _move_up(self._folder, record)
+        write_record(self._folder, record)
+        remove(self._folder.glob(_CHUNK_FILES), self._folder)
+        return Run(self._folder, record)
+
+
+def _move_up(replacement: Path, record: RunRecord) -> Run:
+    """All is written before anything is removed. Up to the end, `replacement` can be resumed."""
+    folder = replacement.parent
+    write_record(replacement, record, _FINAL_RECORD)
+    moves = {CONFIG_FILE: CONFIG_FILE, EVIDENCE_FILE: EVIDENCE_FILE, _FINAL_RECORD: RECORD_FILE}
+    others = [pattern for pattern in _RUN_FILES if pattern not in (*moves.values(), _REPLACEMENT)]
+    remove([path for pattern in others for path in folder.glob(pattern)], folder)
+    for source, target in moves.items():
+        (replacement / source).replace(folder / target)
+    remove([replacement / RECORD_FILE, replacement], folder)
+    return Run(folder, record)
+
+
+def newest_run(folder: Path) -> Run | None:
+    """The run in the folder, or the unfinished one that is to replace it."""
+    return next(map(Run.open, filter(is_run, (folder / _REPLACEMENT, folder))), None)
 
 
 def require_room(folder: Path, exist_ok: bool) -> list[Path]:
@@ -107,6 +135,11 @@ def require_room(folder: Path, exist_ok: bool) -> list[Path]:
     return refuse_if_taken(folder, _RUN_FILES, exist_ok)
 
 
-def write_record(folder: Path, record: RunRecord) -> None:
-    with atomic_file(folder / RECORD_FILE) as file:
+def write_config(folder: Path, config: Mapping[str, Any]) -> None:
+    with atomic_file(folder / CONFIG_FILE) as file:
+        file.write(to_yaml(dict(config)).encode())
+
+
+def write_record(folder: Path, record: RunRecord, name: str = RECORD_FILE) -> None:
+    with atomic_file(folder / name) as file:
         file.write(msgspec.json.format(msgspec.json.encode(record)) + b"\n")

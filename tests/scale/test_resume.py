@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from deployval import DeployvalError, Model, Run
 from deployval.datasets.dataset import Dataset
 from deployval.pipeline import runner
+from deployval.runs import folders
 from deployval.runs.folders import locked
 from tests.support.demo import MODEL, accuracy
 from tests.support.graphs import edited, multiply_output
@@ -121,3 +123,82 @@ def test_two_runs_at_once_never_share_a_folder(shapes, tmp_path):
 
     with locked(tmp_path / "out"), pytest.raises(DeployvalError, match="Another run"):
         val(shapes, save_dir="out", exist_ok=True)
+
+
+def stored(folder):
+    run = Run.open(folder)
+    return run.metrics, len(run.evidence), Path(folder, "config.yaml").read_text()
+
+
+def test_a_run_stays_until_its_replacement_is_complete(shapes, whole, monkeypatch, tmp_path):
+    val(shapes, limit=4, save_dir="out", save_json=True)
+    before = stored("out")
+    overflowing = edited(tmp_path / "nan.onnx", multiply_output(float("nan")))
+
+    with pytest.raises(DeployvalError, match="NaN"):
+        val(shapes, overflowing, save_dir="out", exist_ok=True)
+    interrupt(shapes, monkeypatch, save_dir="out", exist_ok=True)
+    assert stored("out") == before and Path("out/predictions.json").exists()
+
+    loaded, load = [], Dataset.load
+    monkeypatch.setattr(Dataset, "load", lambda s, i, c=None: loaded.append(i) or load(s, i, c))
+    assert accuracy(val(shapes, save_dir="out", exist_ok=True, resume=True)) == whole
+    assert sorted(loaded) == list(range(30, 60)) and stored("out")[1] == 60
+    assert {p.name for p in Path("out").iterdir()} == {"config.yaml", "evidence.npz", "run.json"}
+
+
+@pytest.mark.parametrize("renames", range(8))  # five files are written, and three moved up
+def test_a_replacement_that_stops_at_any_step_can_be_resumed(shapes, monkeypatch, renames):
+    expected = accuracy(val(shapes, limit=5))
+    val(shapes, limit=4, save_dir="out")
+    before, allowed, rename = stored("out"), iter(range(renames)), Path.replace
+
+    def failing(source, target):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", failing)
+        patch.setattr(runner, "CHUNK_SECONDS", 60)
+        val(shapes, limit=5, save_dir="out", exist_ok=True)
+
+    assert renames > 5 or stored("out") == before
+    val(shapes, limit=5, save_dir="out", exist_ok=True, resume=renames > 0)
+    assert (accuracy(stored("out")[0]), stored("out")[1]) == (expected, 5)
+    assert "limit: 5" in stored("out")[2]
+
+
+def test_resume_finds_a_run_whose_name_got_a_number(shapes, whole, monkeypatch):
+    val(shapes, limit=4, project="nightly")
+    interrupt(shapes, monkeypatch, project="nightly")
+
+    assert accuracy(val(shapes, project="nightly", resume=True)) == whole
+    assert [stored(f"nightly/{name}")[1] for name in ("exp", "exp2")] == [4, 60]
+
+
+def test_skip_bad_that_is_added_on_resuming_is_recorded(shapes, tmp_path):
+    data = shutil.copytree(shapes.parent, tmp_path / "shapes") / shapes.name
+    sorted((data.parent / "images/val").iterdir())[40].write_bytes(b"not a picture")
+    with pytest.raises(DeployvalError, match="skip_bad"):
+        val(data, save_dir="out")
+
+    assert val(data, save_dir="out", resume=True, skip_bad=True)["speed/images_seen"] == 59
+    assert Run.open("out").record.options["skip_bad"]
+
+
+def test_a_loss_is_not_continued_with_another_function_or_batch(shapes, monkeypatch):
+    first = dict(save_dir="out", val_loss=True, loss_fn=lambda _, targets: len(targets), batch=2)
+    interrupt(shapes, monkeypatch, **first)
+
+    for name, value in (("batch", 3), ("loss_fn", lambda *_: 0), ("val_loss", False)):
+        with pytest.raises(DeployvalError, match=f"losses differ .{name}"):
+            val(shapes, **{**first, name: value}, resume=True)
+    assert val(shapes, **first, resume=True)["metrics/loss"] == 2
+
+
+def test_a_lock_on_a_file_that_its_holder_has_removed_is_no_lock(tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "_lock", lambda _: (tmp_path / ".lock").unlink())
+
+    with pytest.raises(DeployvalError, match="Another run"), locked(tmp_path):
+        pass

@@ -65,3 +65,26 @@ def test_timings_of_unlike_hosts_are_kept_apart(shapes, thirds, monkeypatch):
     timings = Run.open("all").record.timings
     assert [(t.setup.host == other, t.images) for t in timings] == [(False, 40), (True, 20)]
     assert (merged["speed/total_ms"], merged["speed/images_seen"]) == (-1, 60)
+
+
+def test_a_loss_from_only_some_of_the_shards_is_refused(shapes, thirds):
+    with_loss = shard(shapes, "3/3", "loss", val_loss=True, loss_fn=lambda *_: 1)
+
+    with pytest.raises(DeployvalError, match="val_loss: False and True"):
+        merge(*thirds[:2], with_loss)
+
+
+def test_a_shard_whose_images_are_all_left_out_still_merges(shapes, tmp_path):
+    data = shutil.copytree(shapes.parent, tmp_path / "shapes") / shapes.name
+    for image in sorted((data.parent / "images/val").iterdir())[::2]:
+        image.write_bytes(b"not a picture")
+    whole = Model(MODEL).val(data, skip_bad=True, verbose=False)
+    for number in (1, 2):
+        Model(MODEL).val(
+            data, shard=(number, 2), save_dir=f"{number}", skip_bad=True, save_json=True
+        )
+
+    merged = merge("1", "2", save_dir="merged")
+
+    assert accuracy(merged) == accuracy(whole) and merged["speed/images_seen"] == 30
+    assert len(Run.open("merged").record.skipped) == 30
