@@ -12,11 +12,10 @@ from deployval.core.errors import DeployvalError, RecipeError
 from deployval.core.option_parsing import parse_options
 from deployval.core.options import DATASET_OPTIONS, ENGINE_OPTIONS, MODEL_OPTIONS, Options
 from deployval.datasets.summary import summarize
-from deployval.pipeline.loading import engine_settings, model_name, source_text
+from deployval.pipeline.engines import opened_engine
+from deployval.pipeline.loading import engine_settings, fitted_recipe, model_name, source_text
 from deployval.pipeline.plan import open_data
-from deployval.recipes.recognition import choose_recipe
 from deployval.recipes.serialization import recipe_to_data
-from deployval_engines.registry import open_engine
 
 INSPECT_OPTIONS = (*MODEL_OPTIONS, *ENGINE_OPTIONS, "split", "images", *DATASET_OPTIONS)
 _DATASET_SUFFIXES = (".yaml", ".yml", ".json", ".txt")
@@ -50,15 +49,12 @@ def _inspect_dataset(task: str, options: Options) -> dict[str, Any]:
 
 
 def _inspect_model(source: Any, options: Options) -> dict[str, Any]:
-    engine = open_engine(source, options.engine, engine_settings(source, options))
-    try:
+    with opened_engine(source, options.engine, engine_settings(source, options)) as engine:
         info = asdict(engine.info)
         shown = ("device", "precision", "inputs", "outputs", "metadata", "notes")
         facts = {"model": model_name(source), "engine": info["name"], **{k: info[k] for k in shown}}
         try:
-            match = choose_recipe(
-                engine, options.recipe, size=options.imgsz, crop_pct=options.crop_pct
-            )
+            match = fitted_recipe(engine, options)
             found = {"recipe": recipe_to_data(match.recipe), "reason": match.reason}
             return {**facts, **found, "notes": [*match.assumptions, *info["notes"]]}
         except RecipeError as error:
@@ -66,6 +62,3 @@ def _inspect_model(source: Any, options: Options) -> dict[str, Any]:
                 raise
             # The signature is what its owner needs in order to write a recipe.
             return {**facts, "recipe": None, "reason": str(error)}
-    finally:
-        if engine is not source:
-            engine.close()

@@ -12,22 +12,24 @@ from typing import Any
 
 import numpy as np
 
+from deployval.core.arrays import Image
 from deployval.core.errors import OptionError
 from deployval.core.limits import Limits
 from deployval.core.options import Options
 from deployval.pipeline.clock import Clock
+from deployval.pipeline.engines import engine_digest, opened_engine
 from deployval.pipeline.predictor import Predictor, RecipePredictor
 from deployval.pipeline.two_stage import Recognizer, TwoStagePredictor, open_recognizer
-from deployval.recipes.feed import fixed_batch
+from deployval.recipes.feed import Feeder, fixed_batch
+from deployval.recipes.functions import OwnDecode
 from deployval.recipes.recipe import Recipe
 from deployval.recipes.recognition import choose_recipe
 from deployval.recipes.subject import Match
 from deployval.runs.host import this_host, usable_cores
 from deployval.runs.run import is_run
 from deployval.runs.timing import Setup
-from deployval_engines.digests import files_digest
 from deployval_engines.protocol import Engine, EngineInfo, EngineSettings
-from deployval_engines.registry import engine_name_for, is_engine, open_engine
+from deployval_engines.registry import engine_name_for, is_engine
 
 # Each stream holds its own activations, so more cores widen the streams and add none.
 MOST_WORKERS = 8
@@ -67,8 +69,7 @@ class LoadedModel:
     @cached_property
     def digest(self) -> str | None:
         """SHA-256 of the model's files in order, so `sha256sum` for a model in one file."""
-        info = self.engine.info
-        own = files_digest(info.files) if info.files else info.weights_digest
+        own = engine_digest(self.engine.info)
         return self.recognizer.joint_digest(own) if self.recognizer else own
 
     @property
@@ -79,7 +80,7 @@ class LoadedModel:
     @cached_property
     def class_count(self) -> int | None:
         """From a dry run on a blank image, which also warms the engine up."""
-        blank = np.full((*(self.recipe.resize.size or (256, 256)), 3), 114, np.uint8)
+        blank = _blank_image(self.recipe)
         predictor = RecipePredictor(self.engine, self.recipe, Limits())
         for _ in range(1 if self.engine.info.device == "cpu" else 3):
             outputs, _ = predictor.raw([blank] * self.batch, Clock())[0]
@@ -98,22 +99,28 @@ def load_model(
     if is_run(source):
         raise OptionError(f"{source} is a stored run, and a model is needed here.")
     settings = engine_settings(source, options)
-    engine = open_engine(source, options.engine, settings)
-    try:
-        match = choose_recipe(
-            engine,
-            options.recipe,
-            size=options.imgsz,
-            crop_pct=options.crop_pct,
-            fallback=fallback,
-        )
+    with opened_engine(source, options.engine, settings) as engine:
+        match = fitted_recipe(engine, options, fallback)
         with open_recognizer(options.recognizer, match.recipe, options.engine, settings) as second:
             if second:
                 match = replace(match, assumptions=(*match.assumptions, *second.notes(engine.info)))
             yield LoadedModel(source, options, engine, match, second)
-    finally:
-        if engine is not source:
-            engine.close()
+
+
+def fitted_recipe(engine: Engine, options: Options, fallback: Recipe | None = None) -> Match:
+    match = choose_recipe(
+        engine, options.recipe, size=options.imgsz, crop_pct=options.crop_pct, fallback=fallback
+    )
+    recipe, inputs = match.recipe, engine.info.inputs
+    if not isinstance(recipe.head, OwnDecode):
+        return match
+    slots = fixed_batch(inputs) or 1
+    feed, _ = Feeder(recipe, inputs)([_blank_image(recipe)], slots)
+    return match.changed(recipe.head.fitted(recipe, engine.infer(feed), slots))
+
+
+def _blank_image(recipe: Recipe) -> Image:
+    return np.full((*(recipe.resize.size or (256, 256)), 3), 114, np.uint8)
 
 
 def engine_settings(source: Any, options: Options) -> EngineSettings:

@@ -16,15 +16,14 @@ from deployval.core.errors import OptionError, RecipeError
 from deployval.core.limits import Limits
 from deployval.core.texts import Texts
 from deployval.pipeline.clock import Clock
+from deployval.pipeline.engines import engine_digest, opened_engine
 from deployval.pipeline.predictor import NonFiniteError, OutputsHook, Predictor
 from deployval.recipes.feed import fixed_batch, image_input
 from deployval.recipes.head import output_of, softmax
 from deployval.recipes.heads.text_regions import TextRegions
 from deployval.recipes.line_reading import LineReading, characters_of, cut_line, spelled
 from deployval.recipes.recipe import Recipe
-from deployval_engines.digests import files_digest
 from deployval_engines.protocol import Engine, EngineInfo, EngineSettings
-from deployval_engines.registry import open_engine
 
 
 class Recognizer:
@@ -41,8 +40,7 @@ class Recognizer:
 
     def joint_digest(self, detector: str | None) -> str | None:
         """Of both models and the characters."""
-        info = self.engine.info
-        own = files_digest(info.files) if info.files else info.weights_digest
+        own = engine_digest(self.engine.info)
         content = ascii((detector, own, self._characters)).encode()
         return hashlib.sha256(content).hexdigest() if detector and own else None
 
@@ -157,11 +155,7 @@ def open_recognizer(
     largest = (reading.height, reading.max_width)
     # Lines differ in width, and a CUDA graph replays one shape.
     settings = replace(settings, batch=reading.batch, image_size=largest, cuda_graph=False)
-    engine = open_engine(source, engine_name, settings)
-    try:
+    with opened_engine(source, engine_name, settings) as engine:
         recognizer = Recognizer(engine, reading)
         recognizer.warm_up()
         yield recognizer
-    finally:
-        if engine is not source:
-            engine.close()

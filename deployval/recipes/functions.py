@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from deployval.core.arrays import Array, Image, Size
 from deployval.core.errors import OutputError, RecipeError
@@ -25,18 +26,20 @@ def recipe_from_functions(
     names: Sequence[str] | None = None,
     task: str = "detect",
     name: str = "custom",
+    batch_axis: bool | None = None,
 ) -> Recipe:
     """Both functions see one image, with no batch axis, and are called from several threads.
 
     `preprocess(image)` takes BGR uint8 and returns the model's input, or its inputs by name.
     `decode(outputs, (height, width))` returns boxes (x1, y1, x2, y2 in the image's own pixels),
     scores and class ids; for another task than detect, that task's prediction.
+    `batch_axis` says whether the model's outputs have one. By default a dry run shows it.
     """
     return Recipe(
         name=name,
         task=task,
         resize=OwnPreprocess(function=Function(preprocess)),
-        head=OwnDecode(function=Function(decode)),
+        head=OwnDecode(function=Function(decode), batch_axis=batch_axis),
         names=None if names is None else tuple(names),
     )
 
@@ -71,10 +74,25 @@ class OwnPreprocess(Resize, frozen=True, kw_only=True, tag="python"):
 
 class OwnDecode(Head, frozen=True, kw_only=True, tag="python"):
     function: Any
+    batch_axis: bool | None = None  # as the user says
+    # Settled once for a model, since one detection without a batch axis looks like a batch of one.
+    unbatched: bool = False
+
+    def fitted(self, recipe: Recipe, dry_run: Outputs, batch: int) -> Recipe:
+        """`recipe`, whose head this is, for a model that gives these outputs."""
+        found = all(output.shape[:1] == (batch,) for output in dry_run.values())
+        unbatched = batch == 1 and not (found if self.batch_axis is None else self.batch_axis)
+        head = replace(self, unbatched=unbatched)
+        return replace(recipe, head=head, max_batch=1 if unbatched else recipe.max_batch)
 
     def split(self, outputs: Outputs, batch: int) -> list[Outputs]:
-        unbatched = batch == 1 and any(output.shape[:1] != (1,) for output in outputs.values())
-        return [outputs] if unbatched else super().split(outputs, batch)
+        if self.unbatched:
+            return [outputs]
+        try:
+            return super().split(outputs, batch)
+        except RecipeError as error:
+            hint = "If its outputs have no batch axis, give recipe_from_functions batch_axis=False."
+            raise RecipeError(f"{error} {hint}") from None
 
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
         result = _callable(self.function)(outputs, placement.image)

@@ -89,3 +89,28 @@ def test_a_decode_that_returns_something_else_is_told_what_is_expected(result):
     refusal = pytest.raises(OutputError, match=r"must return boxes \[n, 4\]")
     with loaded(Canned({"out": np.zeros((1, 1))}), recipe=recipe) as model, refusal:
         predict(model, picture(10, 20))
+
+
+@pytest.mark.parametrize(("on_blank", "said"), [(0, None), (3, None), (1, False)])
+def test_outputs_without_a_batch_axis_keep_their_axes_for_any_number_of_detections(on_blank, said):
+    shapes = []
+    recipe = recipe_from_functions(
+        partial(stretched, size=(64, 64)),
+        lambda outputs, size: shapes.append(outputs["rows"].shape) or ([], [], []),
+        batch_axis=said,
+    )
+    engine = Canned({"rows": np.zeros((on_blank, 6))}, {"images": (None, 3, 64, 64)})
+    with loaded(engine, recipe=recipe, batch=2) as model:
+        assert model.batch == 1  # or two detections would pass for two images
+        for count in (1, 0, 2, 1):
+            engine.outputs = {"rows": np.zeros((count, 6))}
+            predict(model, picture(8, 8))
+    assert shapes == [(1, 6), (0, 6), (2, 6), (1, 6)]
+
+
+def test_outputs_that_only_seemed_to_have_a_batch_axis_are_refused():
+    recipe = recipe_from_functions(partial(stretched, size=(64, 64)), lambda *_: ([], [], []))
+    engine = Canned({"rows": np.zeros((1, 6))})
+    with loaded(engine, recipe=recipe) as model, pytest.raises(RecipeError, match="batch_axis"):
+        engine.outputs = {"rows": np.zeros((2, 6))}
+        predict(model, picture(8, 8))
