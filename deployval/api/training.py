@@ -28,6 +28,14 @@ from deployval.training.sources import FileSource, LoaderSource
 from deployval.training.streaming import Source, loader_source, validate_stream
 
 _TASKS = {"bbox": "detect", "segm": "segment", "keypoints": "pose"}
+_FOR_STORED_RUNS = (
+    *("data", "val_loader", "save_dir", "project", "name", "save_json"),
+    *("ray", "shard", "resume"),
+)
+_FOR_RECIPES = (
+    *("augment", "iou", "imgsz", "crop_pct", "recognizer"),
+    *("engine", "provider", "provider_options", "cuda_graph", "plugins"),
+)
 
 
 class EpochMetrics(dict[str, float]):
@@ -130,18 +138,24 @@ def val_fn(
     # A postprocessor has already chosen what to keep.
     defaults = {"conf": 0.0, "max_det": 100_000} if postprocessor is not None else {}
     parsed = parse_options({"verbose": False, "device": device, **defaults, **options})
-    for name in ("data", "val_loader", "save_dir", "project", "name", "save_json", "ray"):
-        if getattr(parsed, name):
-            raise OptionError(f"{name} does not apply in a training loop, which stores no run.")
-    if postprocessor is not None and parsed.augment:
-        raise OptionError("augment needs a recipe: a loader's batches are already preprocessed.")
+    _refuse(parsed, _FOR_STORED_RUNS, "does not apply in a training loop, which stores no run")
+    if postprocessor is not None:
+        _refuse(parsed, _FOR_RECIPES, "needs a recipe: the loader and the postprocessor decide it")
     listed = names_by_id(names or (), "names")
     if listed and postprocessor is None:
         parsed = replace(parsed, recipe=replace(resolve_recipe(parsed.recipe), names=listed))
-    folder = Path(plots_dir or "runs/train/val") if plots or parsed.save_plots else None
+    draws = plots or parsed.save_plots or parsed.visualize
+    folder = Path(plots_dir or "runs/train/val") if draws else None
     return Validator(
         postprocessor, _TASKS[iou_type], listed, folder, parsed, "key_style" not in options
     )
+
+
+def _refuse(options: Options, names: Sequence[str], reason: str) -> None:
+    defaults = Options()
+    for name in names:
+        if getattr(options, name) != getattr(defaults, name):
+            raise OptionError(f"{name} {reason}.")
 
 
 def evaluate(
@@ -155,5 +169,6 @@ def evaluate(
     **options: Any,
 ) -> EpochMetrics:
     """Score a live module once, with the caller's own postprocessor and loader."""
-    folder = Path(output_dir or "runs/val") if plots else None
+    draws = plots or options.get("save_plots") or options.get("visualize")
+    folder = Path(output_dir or "runs/val") if draws else None
     return val_fn(postprocessor, device, **options).run(module, loader, folder)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,6 +42,17 @@ def pairs_in(item: Any) -> list[tuple[Any, Any]]:
     if len(images) != len(targets):
         raise DatasetError(f"The loader gave {len(images)} images with {len(targets)} targets.")
     return list(zip(images, targets, strict=True))
+
+
+def snapshot(value: Any) -> Any:
+    """A loader may refill its arrays for the next item while this one waits for a worker."""
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        twin.update({name: snapshot(field) for name, field in value.items()})
+        return twin
+    if hasattr(value, "clone"):
+        return value.clone()
+    return value.copy() if isinstance(value, (np.ndarray, list)) else value
 
 
 def as_image(image: Any) -> Image:

@@ -109,7 +109,13 @@ def validate_postprocessed(
     folder: Path,
 ) -> Run:
     # The engine is opened for what it does to the module: its mode and device, and their undoing.
-    settings = EngineSettings(device=options.device, half=options.half, amp_dtype=options.amp_dtype)
+    settings = EngineSettings(
+        device=options.device,
+        threads=options.threads,
+        half=options.half,
+        amp_dtype=options.amp_dtype,
+        fast_math=options.fast_math,
+    )
     with closing(open_engine(module, "pytorch", settings)) as engine:
         name = type(module).__name__
         dataset, labels = _label_space(source.dataset, postprocessor, names)

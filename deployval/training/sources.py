@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 
 from deployval.core.arrays import Size
 from deployval.core.errors import DatasetError, OptionError
+from deployval.core.options import DATASET_OPTIONS
 from deployval.core.truths import Example, ImageRef
 from deployval.datasets import open_dataset
 from deployval.datasets.dataset import Dataset, DatasetRequest
@@ -23,7 +24,7 @@ from deployval.pipeline.plan import Plan
 from deployval.pipeline.runner import Job, dataset_batches
 from deployval.recipes.feed import Prepared
 from deployval.recipes.serialization import names_by_id
-from deployval.training.items import as_array, as_image, as_truth, pairs_in
+from deployval.training.items import as_array, as_image, as_truth, pairs_in, snapshot
 from deployval.training.ranks import rank_and_count, sampled_indices
 
 _SOURCE = Path("val_loader")
@@ -90,20 +91,28 @@ class LoaderSource:
         """In batches of `batch`, or else in the loader's own."""
         if plan.options.limit or plan.options.shard or plan.options.resume or plan.options.cache:
             raise OptionError("limit, shard, resume and cache need data, not a loader.")
+        if plan.options.split != "val" or plan.options.given(("images", *DATASET_OPTIONS)):
+            names = ", ".join(("split", "images", *DATASET_OPTIONS))
+            raise OptionError(f"A loader brings its own images and labels. Leave out {names}.")
         if batch is None:
-            return filter(None, self._jobs())
-        jobs = itertools.chain.from_iterable(self._jobs())
+            return filter(None, self._jobs(plan, keep=lambda value: value))
+        jobs = itertools.chain.from_iterable(self._jobs(plan, keep=snapshot))
         return iter(lambda: list(itertools.islice(jobs, batch)), [])
 
-    def _jobs(self) -> Iterator[list[Job]]:
+    def _jobs(self, plan: Plan, keep: Callable[[Any], Any]) -> Iterator[list[Job]]:
+        """`keep` is for jobs that are run only after the loader has moved on."""
         indices = sampled_indices(self.loader)
+        bad = {str(self.dataset.entries[s.index].id) for s in plan.skipped if s.index is not None}
         for item in self.loader:
-            pairs = zip(pairs_in(item), indices, strict=False)
-            yield [(i, partial(self._example, i, *pair)) for pair, i in pairs if i is not None]
+            yield [
+                (index, partial(self._example, index, keep(image), keep(target)))
+                for (image, target), index in zip(pairs_in(item), indices, strict=False)
+                if index is not None and not (bad and str(_image_id(target, None)) in bad)
+            ]
 
     def _example(self, index: int, image: Any, target: Any) -> Example:
         fields = target if isinstance(target, Mapping) else {}
-        image_id = as_array(fields["image_id"]).item() if "image_id" in fields else index
+        image_id = _image_id(target, index)
         picture: Any
         if "orig_size" in fields:
             width, height = as_array(fields["orig_size"]).astype(int).tolist()
@@ -136,6 +145,11 @@ class LoaderSource:
     @cached_property
     def _places(self) -> dict[str, int]:
         return {str(entry.id): place for place, entry in enumerate(self.dataset.entries)}
+
+
+def _image_id(target: Any, default: Any) -> Any:
+    has_one = isinstance(target, Mapping) and "image_id" in target
+    return as_array(target["image_id"]).item() if has_one else default
 
 
 def _names_of(holder: Any) -> tuple[str, ...]:

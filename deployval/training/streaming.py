@@ -28,7 +28,7 @@ from deployval.runs.predictions_file import write_predictions
 from deployval.runs.record import RunRecord
 from deployval.runs.run import Run
 from deployval.runs.timing import Setup
-from deployval.runs.writer import RunWriter
+from deployval.runs.writer import RunWriter, require_room
 from deployval.training.ranks import gathered
 from deployval.training.sources import FileSource, LoaderSource
 
@@ -38,6 +38,8 @@ Source = FileSource | LoaderSource
 def validate_stream(
     model: LoadedModel, source: Source, progress: Progress, across_ranks: bool = False
 ) -> Run:
+    if model.options.save_dir:  # now, since a generator cannot be read again
+        require_room(Path(model.options.save_dir).expanduser(), model.options.exist_ok)
     side = Side(model.name, model.recipe.names or (), model.class_count)
     plan = plan_stream(model.recipe.task, source, side, model.options)
     plan = replace(plan, resize=model.recipe.resize)

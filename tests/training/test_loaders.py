@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from deployval import DeployvalError, Model
+from deployval import DeployvalError, Model, val_fn
 from deployval.datasets import DatasetRequest, open_dataset
 from deployval.demo.shapes import NAMES
 from deployval.training.items import as_truth
@@ -135,3 +135,62 @@ def test_a_loader_may_drop_its_last_batch_only_if_that_loses_nothing(items):
     loader.batch_sampler.batch_size = 8
     with pytest.raises(DeployvalError, match="drop_last"):
         val(val_loader=loader)
+
+
+@pytest.mark.parametrize("options", [{"workers": 2}, {"workers": 0, "batch": 4}])
+def test_a_loader_may_refill_one_buffer_and_one_target(items, options):
+    padded = [(np.zeros((400, 400, 3), np.uint8), target) for _, target in items[:12]]
+    for (canvas, _), (image, _) in zip(padded, items, strict=False):
+        canvas[: image.shape[0], : image.shape[1]] = image[:400, :400]
+
+    def refilling():
+        buffer, labels = np.empty((400, 400, 3), np.uint8), {}
+        for image, target in padded:
+            buffer[:] = image
+            labels.update(target)
+            yield buffer, labels
+
+    assert accuracy(val(val_loader=refilling(), **options)) == accuracy(val(val_loader=padded))
+
+
+def test_an_image_that_is_listed_as_left_out_of_a_loader_is_not_scored(items):
+    class Loader(list):
+        dataset = SimpleNamespace(coco=SimpleNamespace())
+
+    sizes = [dict(zip(("height", "width"), i.shape, strict=False)) for i, _ in items[:3]]
+    boxes = [[5, 5, 20, 20], [5, 5, -20, 20], [5, 5, 20, 20]]
+    Loader.dataset.coco.dataset = {
+        "images": [{"id": n, "file_name": f"{n}.jpg", **size} for n, size in enumerate(sizes)],
+        "categories": [{"id": n, "name": name} for n, name in enumerate(NAMES)],
+        "annotations": [
+            {"id": n, "image_id": n, "category_id": 0, "bbox": box} for n, box in enumerate(boxes)
+        ],
+    }
+    model = Model(MODEL, verbose=False, skip_bad=True)
+
+    model.val(val_loader=Loader((image, {"image_id": n}) for n, (image, _) in enumerate(items[:3])))
+
+    assert [image.id for image in model.last_run.evidence.images] == [0, 2]
+    assert [entry.index for entry in model.last_run.record.skipped] == [1]
+
+
+def test_a_taken_folder_is_refused_before_a_generator_is_spent(items):
+    val(val_loader=items[:2], save_dir="out")
+    generator = iter(items)
+
+    with pytest.raises(DeployvalError, match="already holds"):
+        val(val_loader=generator, save_dir="out")
+
+    assert len(list(generator)) == 60
+
+
+@pytest.mark.parametrize("option", [{"split": "test"}, {"images": "pictures"}])
+def test_options_that_a_loader_would_ignore_are_refused(items, option):
+    with pytest.raises(DeployvalError, match="brings its own"):
+        val(val_loader=items, **option)
+
+
+@pytest.mark.parametrize("option", [{"iou": 0.5}, {"imgsz": 320}, {"shard": "1/2"}])
+def test_options_that_a_training_hook_would_ignore_are_refused(option):
+    with pytest.raises(DeployvalError, match=next(iter(option))):
+        val_fn(lambda outputs, sizes: [], **option)
