@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from deployval.core.arrays import Size
+from deployval.core.class_names import pair_names
 from deployval.core.errors import DatasetError
 from deployval.core.truths import ClassTruth
 from deployval.datasets import paths
@@ -32,7 +33,7 @@ def read(request: DatasetRequest) -> Dataset:
     images = list_images([folder])
     below = [image.parts[len(folder.parts) :] for image in images] if folder.is_dir() else []
     owners = [parts[0] if len(parts) > 1 else None for parts in below]
-    if not any(owners) or set(owners) == {"images"} or set(owners) <= {None, *paths.SPLIT_WORDS}:
+    if set(owners) == {"images"} or all(map(paths.split_called, filter(None, set(owners)))):
         if request.allow_unlabeled and not config:
             return read_unlabeled(source, images)
         raise NoLabelsError(
@@ -65,6 +66,10 @@ def _split_folder(source: Path, config: DatasetConfig | None, split: str) -> Pat
         return places[0]
     if source.suffix.lower() == ".json" and not source.is_dir():
         raise DatasetError(f"{source} is not a classification dataset, which has class folders.")
+    splits = paths.split_folders(source)
+    others = (folder for folder in paths.children(source) if folder not in splits)
+    if splits and not _folder_names(splits) and any(map(paths.list_files, others)):
+        return source  # classes, of which one is called train or valid
     return paths.split_folder(source, split) or source
 
 
@@ -80,6 +85,11 @@ def _classes(folder: Path, config: DatasetConfig | None) -> tuple[tuple[str, ...
     # One split may lack a class, which would shift the numbers of all that follow.
     splits = [f for f in paths.children(folder.parent) if f.name.lower() in paths.SPLIT_WORDS]
     names = _folder_names(splits) if folder in splits else own
+    # Spelled otherwise, the YAML's names still give the order that the model was trained in.
+    table = dict(zip(own, pair_names(own, stated), strict=True))
+    is_paired = len(set(table.values()) - {-1}) == len(own)
+    if is_paired and any(table.get(name, place) != place for place, name in enumerate(names)):
+        return stated, table
     return names, {name: place for place, name in enumerate(names)}
 
 

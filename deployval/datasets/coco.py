@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from deployval.core.arrays import Size
+from deployval.core.class_names import pair_names, tidy_name
 from deployval.core.errors import DatasetError, abridged
 from deployval.datasets import paths
 from deployval.datasets.coco_file import Category, CocoImage, Document, read_document
 from deployval.datasets.coco_labels import read_labels
-from deployval.datasets.config import tidy_name
 from deployval.datasets.dataset import Dataset, DatasetRequest, ImageEntry, Problem
 
 ROBOFLOW_FILE = "_annotations.coco.json"
@@ -79,7 +79,7 @@ def _looks_like_coco(file: Path) -> bool:
 
 def _split_of(file: Path) -> str | None:
     words = re.findall("[a-z]+", file.stem.lower())
-    return next((paths.SPLIT_WORDS[word] for word in words if word in paths.SPLIT_WORDS), None)
+    return next(filter(None, map(paths.split_called, words)), None)
 
 
 def read_coco(source: CocoSource, request: DatasetRequest) -> Dataset:
@@ -110,9 +110,12 @@ def _entries(
     wanted = None if source.only is None else {str(image) for image in source.only}
     entries: list[ImageEntry] = []
     problems = []
-    for image, name in zip(images, names, strict=True):
-        place = _joined(root, name)
+    places = [_joined(root, name) for name in names]
+    listed = set(places)
+    for image, name, place in zip(images, names, places, strict=True):
         found = finder.find(place) if image.file_name else None
+        if found != place and found in listed:  # another image, in other letter case
+            found = None
         if wanted is None or (found or place) in wanted:
             if not found and request.needs_images:
                 message = f"{source.file.name} lists this image, but it does not exist."
@@ -176,7 +179,7 @@ def folders_near(file: Path, request: DatasetRequest) -> list[Path]:
     layouts = ("{}", "images/{}", "{}/images")
     tagged = [root / layout.format(name) for name in (tag, *spellings) for layout in layouts]
     # A file that lies in a split's own folder belongs to the images there.
-    places = [*own, *tagged] if file.parent.name.lower() in paths.SPLIT_WORDS else [*tagged, *own]
+    places = [*own, *tagged] if paths.split_called(file.parent.name) else [*tagged, *own]
     return list(dict.fromkeys([*places, root / "images", root / "JPEGImages", root]))
 
 
@@ -201,22 +204,19 @@ def _classes(source: CocoSource, document: Document) -> tuple[tuple[str, ...], t
         return tuple(named.values()), tuple(named)
 
     # The YAML's order is the one that a model trained on it has.
-    unclaimed: dict[str, list[int]] = {}
-    for id_, name in named.items():
-        unclaimed.setdefault(_plain(name), []).append(id_)
+    own_ids, unclaimed = list(named), dict(named)
     spare = itertools.count(max(named, default=0) + 1)
-    matches = (unclaimed.get(_plain(name)) for name in source.names)
-    ids = tuple(match.pop(0) if match else next(spare) for match in matches)
-    if unknown := [named[i] for rest in unclaimed.values() for i in rest if i in used]:
+    ids = []
+    for place in pair_names(source.names, list(named.values())):
+        is_free = place >= 0 and own_ids[place] in unclaimed
+        ids.append(own_ids[place] if is_free else next(spare))
+        unclaimed.pop(ids[-1], None)
+    if unknown := [name for id_, name in unclaimed.items() if id_ in used]:
         raise DatasetError(
             f"{source.file} labels {abridged(unknown)}, which the YAML's `names` lacks "
             f"({abridged(source.names)}). Add them, or leave `names` out."
         )
-    return tuple(source.names), ids
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", paths.folded(name))
+    return tuple(source.names), tuple(ids)
 
 
 def _starts_with_placeholder(categories: Sequence[Category]) -> bool:

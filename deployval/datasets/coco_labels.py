@@ -92,10 +92,7 @@ def read_labels(
 
     details: dict[str, Any] = {}
     if task == "segment":
-        details = {"outlines": _outlines(checker, file), "file": file}
-        rows = np.flatnonzero(unstated & checker.sound)
-        for row, area in checker.parse(rows, lambda r, s: coco_shapes.mask_area(annotations[r], s)):
-            areas[row] = area
+        details = {"outlines": _outlines(checker, file, areas, unstated), "file": file}
     elif task == "pose":
         details = {"keypoints": _keypoints(checker, document, file)}
     elif task == "obb":
@@ -166,11 +163,18 @@ def _require_pixel_xywh(boxes: Array, limits: Array, file: Path) -> None:
         )
 
 
-def _outlines(checker: _Checker, file: Path) -> Ragged:
-    annotations = checker.annotations
+def _outlines(checker: _Checker, file: Path, areas: Array, unstated: Array) -> Ragged:
+    """One for each annotation that stays sound. The `unstated` areas become the masks'."""
+
+    def read(row: int, size: Size | None) -> bytes:
+        outline = coco_shapes.stored_outline(checker.annotations[row], size)
+        if unstated[row]:
+            areas[row] = coco_shapes.stored_area(outline, size)
+        return outline
+
     stored, lengths, had_faults = bytearray(), [], bool(checker.faults)
     rows = checker.rows()
-    for _, item in checker.parse(rows, lambda r, s: coco_shapes.stored_outline(annotations[r], s)):
+    for _, item in checker.parse(rows, read):
         stored += item
         lengths.append(len(item))
     if len(rows) and not lengths and not had_faults:

@@ -66,9 +66,8 @@ def stored_to_rle(stored: bytes, size: Size) -> bytes:
     return _to_rle(_STORED.decode(stored), size)
 
 
-def mask_area(annotation: Annotation, size: Size | None) -> float:
-    found = outline(annotation, size)
-    assert found is not None
+def stored_area(stored: bytes, size: Size | None) -> float:
+    found = _STORED.decode(stored)
     if not isinstance(found, Rle):
         side = int(max(0, *map(max, found))) + 2
         size = size or (side, side)

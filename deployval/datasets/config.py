@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from deployval.core.class_names import tidy_name
 from deployval.core.errors import DatasetError, abridged
 from deployval.core.files import read_text
 from deployval.core.yaml_files import read_yaml
 from deployval.datasets import paths
 from deployval.datasets.dataset import DatasetRequest
+from deployval.datasets.name_files import read_names
 
 MAX_CLASSES = 100_000
+
+_SPLITS = ("val", "test", "train")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,21 @@ class DatasetConfig:
     def has_split(self, split: str) -> bool:
         return bool(self.split_values(split))
 
+    def splits(self) -> list[str]:
+        return list(filter(self.has_split, _SPLITS))
+
+    def root_of(self, split: str) -> Path | None:
+        """The root that the split lies in; None if it is nowhere."""
+        for root in filter(os.path.isdir, self.roots):
+            if any(map(os.path.exists, replace(self, roots=(root,)).split_places(split))):
+                return root
+        return None
+
+    def require_split(self, split: str) -> None:
+        if not self.has_split(split):
+            keys = abridged(key for key, held in self.values.items() if held)
+            raise DatasetError(f"{self.file} has no `{split}` split. Its keys are: {keys}.")
+
     def split_values(self, split: str) -> list[Any]:
         value = _split_value(self.values, split) or []
         return value if isinstance(value, list) else [value]
@@ -56,9 +75,7 @@ class DatasetConfig:
 
     def split_sources(self, split: str) -> list[Path]:
         """The folders and list files of a split."""
-        if not self.has_split(split):
-            keys = abridged(key for key, held in self.values.items() if held)
-            raise DatasetError(f"{self.file} has no `{split}` split. Its keys are: {keys}.")
+        self.require_split(split)
         return [self.locate(value, split) for value in self.split_values(split)]
 
     def split_images(self, request: DatasetRequest) -> list[Path]:
@@ -113,10 +130,16 @@ class DatasetConfig:
             )
         return names
 
+    def names_file(self) -> Path | None:
+        """The file that `names` refers to, if it does not list them itself."""
+        listed = self.values.get("names")
+        is_file = isinstance(listed, str) and listed.lower().endswith((".txt", ".names"))
+        return self.locate(listed, "names") if is_file else None
+
     def _listed_names(self, listed: Any) -> tuple[str, ...]:
+        if file := self.names_file():
+            return read_names(file)
         if isinstance(listed, str):
-            if listed.lower().endswith((".txt", ".names")):
-                return read_names(self.locate(listed, "names"))
             raise DatasetError(
                 f"{self.file}: `names` is the text {listed!r:.80}; expected a list such as "
                 "[cat, dog], or lines such as `0: cat` with a space after the colon."
@@ -185,25 +208,15 @@ def find_config(source: Path) -> DatasetConfig | None:
         return read_config(file)
     files = [f for f in paths.children(source) if f.suffix.lower() in paths.YAML_SUFFIXES]
     configs = [read_config(f) for f in files if "names" in read_text(f, DatasetError)]
-    configs = [config for config in configs if any(map(config.has_split, ("val", "test", "train")))]
+    configs = [config for config in configs if config.splits()]
     if len(configs) > 1:
         listing = abridged(config.file.name for config in configs)
         raise DatasetError(f"{source} holds several dataset YAMLs ({listing}). Pass one of them.")
     return configs[0] if configs else None
 
 
-def tidy_name(name: str) -> str:
-    """With single plain spaces, and none around it."""
-    return " ".join(name.split())
-
-
 def is_listing(place: Path) -> bool:
     return place.suffix.lower() == ".txt"
-
-
-def read_names(file: Path) -> tuple[str, ...]:
-    """A class name a line, as in classes.txt."""
-    return tuple(filter(None, map(tidy_name, read_text(file, DatasetError).splitlines())))
 
 
 def list_images(sources: list[Path], roots: tuple[Path, ...] = ()) -> list[Path]:
@@ -223,18 +236,21 @@ def list_images(sources: list[Path], roots: tuple[Path, ...] = ()) -> list[Path]
 
 
 def _listed_images(listing: Path, roots: tuple[Path, ...]) -> list[Path]:
-    lines = [line.strip().strip('"') for line in read_text(listing, DatasetError).splitlines()]
-    bases = list(dict.fromkeys([listing.parent, *roots, Path.cwd()]))
+    lines = (line.strip().strip('"') for line in read_text(listing, DatasetError).splitlines())
+    listed = [paths.user_path(line) for line in lines if line and not line.startswith("#")]
     finder = paths.FileFinder()
-    images = []
-    for line in lines:
-        if line and not line.startswith("#"):
-            given = paths.user_path(line)
-            places = [os.path.normpath(base / given) for base in bases]
-            if given.parts[:1] == ("data",):  # CVAT and Darknet write from one level above
-                places.append(os.path.normpath(listing.parent.joinpath(*given.parts[1:])))
-            images.append(Path(next(filter(None, map(finder.find, places)), places[0])))
-    return images
+
+    def find(given: Path, bases: list[Path]) -> str | None:
+        places = [base / given for base in bases]
+        if given.parts[:1] == ("data",):  # CVAT and Darknet write from one level above
+            places.append(listing.parent.joinpath(*given.parts[1:]))
+        return next(filter(None, (finder.find(os.path.normpath(p)) for p in places)), None)
+
+    # An image that is missing from its dataset must not be replaced by a namesake from another.
+    bases = [listing.parent, *(root for root in roots if root in listing.parents)]
+    if not any(find(given, bases) for given in listed if not given.is_absolute()):
+        bases = [listing.parent, *roots, Path.cwd()]
+    return [Path(find(given, bases) or paths.absolute(listing.parent / given)) for given in listed]
 
 
 def _split_value(values: Mapping[str, Any], split: str) -> Any:

@@ -55,8 +55,9 @@ def cached(kind: str, path: Path, declared_size: Size | None, decode: Decode) ->
     except (OSError, ValueError):
         return decode()  # which names the fault
     key = ascii((str(path.absolute()), declared_size))
-    # The change time catches a copy that keeps both the size and the modification time.
-    version = f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}\n"
+    # The change time catches a copy that keeps both the size and the modification time, and the
+    # inode a folder or link that was swapped for another.
+    version = f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
     return (_ram_cache().get if kind == "ram" else _from_disk)(key, version, decode)
 
 
@@ -67,6 +68,16 @@ def _ram_cache() -> RamCache:
     return RamCache(int(psutil.virtual_memory().available * RAM_SHARE))
 
 
+@functools.cache
+def _decoders() -> str:
+    """The disk outlasts an upgrade, after which the same JPEG may give other pixels."""
+    import PIL
+
+    from deployval.core.opencv import cv2
+
+    return f"{cv2.__version__} {PIL.__version__}"
+
+
 def _from_disk(key: str, version: str, decode: Decode) -> Decoded:
     try:
         file = cache_folder("images") / hashlib.sha256(key.encode()).hexdigest()
@@ -75,8 +86,9 @@ def _from_disk(key: str, version: str, decode: Decode) -> Decoded:
             f"cache='disk' cannot use {failure.filename}: {failure.strerror}. "
             "Set DEPLOYVAL_CACHE_DIR to a folder that can be written."
         ) from None
+    stamp = f"{version} {_decoders()}\n".encode()
     with contextlib.suppress(OSError, ValueError, EOFError), file.open("rb") as stream:
-        if stream.readline() == version.encode():
+        if stream.readline() == stamp:
             digest = stream.read(32)
             return np.load(stream, allow_pickle=False), digest
     image, digest = decode()
@@ -84,7 +96,7 @@ def _from_disk(key: str, version: str, decode: Decode) -> Decoded:
     try:
         if shutil.disk_usage(file.parent).free > DISK_RESERVE_BYTES + image.nbytes:
             with partial.open("wb") as output:
-                output.write(version.encode() + digest)
+                output.write(stamp + digest)
                 np.save(output, image)
             partial.replace(file)
     except OSError:  # a cache that cannot be filled only costs time

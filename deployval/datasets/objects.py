@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from deployval.core.class_names import name_key
 from deployval.core.errors import DatasetError, abridged
-from deployval.datasets import coco, paths, voc, yolo
+from deployval.datasets import coco, name_files, paths, voc, yolo
 from deployval.datasets.coco import CocoSource
 from deployval.datasets.config import DatasetConfig, find_config, is_listing, list_images
 from deployval.datasets.dataset import Dataset, DatasetRequest
@@ -44,12 +44,16 @@ def _read_keypoints_file(
 
 def _read_configured(config: DatasetConfig, request: DatasetRequest) -> Dataset:
     if stated := config.for_split("annotations", request.split):
+        if config.splits() and not isinstance(config.values["annotations"], dict):
+            config.require_split(request.split)  # or the file of another split would be read
         return _read_configured_coco(config.locate(stated, "annotations"), config, request)
     values = config.split_values(request.split)
     if len(values) == 1 and str(values[0]).lower().endswith(".json"):
         return _read_coco(config.locate(values[0], request.split), config, request)
-    stock = next(filter(None, (coco.stock_annotations(r, request) for r in config.roots)), None)
-    if stock and values and not any(map(os.path.exists, config.split_places(request.split))):
+    root = config.root_of(request.split)
+    stocks = (coco.stock_annotations(r, request) for r in ([root] if root else config.roots))
+    stock = next(filter(None, stocks), None)
+    if stock and not root and len(values) == 1 and _is_whole_split(values[0], request.split):
         # COCO's usual YAML names a list file that comes only with the YOLO labels.
         return _read_coco(stock, config, request)
     images = config.split_images(request)
@@ -58,6 +62,12 @@ def _read_configured(config: DatasetConfig, request: DatasetRequest) -> Dataset:
         with contextlib.suppress(coco.UnlistedImagesError):
             return _read_coco(file, config, request, only=images)
     return yolo.read_yolo(config.file, images, config, request)
+
+
+def _is_whole_split(value: str, split: str) -> bool:
+    """True of val2017.txt and valid/images, and not of a choice such as val_night.txt."""
+    names = [part for part in paths.user_path(value).parts if part.lower() != "images"]
+    return not names or paths.split_called(Path(names[-1]).stem) == split
 
 
 def _read_configured_coco(file: Path, config: DatasetConfig, request: DatasetRequest) -> Dataset:
@@ -101,10 +111,22 @@ def _read_folder(source: Path, request: DatasetRequest) -> Dataset:
     images = _loose_images(source, request)
     if request.allow_unlabeled and not paths.child(source, "labels", "classes.txt"):
         return read_unlabeled(source, images)
-    # One split of a dataset has its class names in the YAML above it.
+    return yolo.read_yolo(source, images, _config_above(source), request)
+
+
+def _config_above(source: Path) -> DatasetConfig | None:
+    """One split of a dataset has its class names in the YAML above it, unless that is another's."""
     above = (paths.child(folder, "data.yaml", "dataset.yaml") for folder in source.parents[:2])
     file = next(filter(None, above), None)
-    return yolo.read_yolo(source, images, find_config(file) if file else None, request)
+    config = find_config(file) if file else None
+    own = name_files.find(source, source / "labels")
+    if not config or not own:
+        return config
+    places = [place for split in config.splits() for place in config.split_places(split)]
+    if any(source in (place, *place.parents) for place in places):
+        return config
+    stated, listed = config.names(), name_files.read_names(own)
+    return config if list(map(name_key, stated)) == list(map(name_key, listed)) else None
 
 
 def _loose_images(source: Path, request: DatasetRequest) -> list[Path]:
@@ -117,6 +139,10 @@ def _loose_images(source: Path, request: DatasetRequest) -> list[Path]:
     if split and not folder:
         folder = paths.child(split, "images")
         split = None if folder else split
+    # Darknet keeps all images together, and a list for each split.
+    is_divided = split or (folder and folder.parent != source)
+    if not is_divided and len(lists := _split_lists(source)) > 1:
+        return list_images([paths.choose_split(lists, request.split, "list")])
     chosen = split or folder or source
     if not paths.list_files(chosen):
         raise DatasetError(
@@ -125,3 +151,12 @@ def _loose_images(source: Path, request: DatasetRequest) -> list[Path]:
             f"{abridged(item.name for item in paths.children(source)) or 'nothing'}."
         )
     return list_images([chosen])
+
+
+def _split_lists(folder: Path) -> list[Path]:
+    def names_an_image(file: Path) -> bool:
+        words = paths.first_bytes(file).decode("utf-8-sig", "replace").split()
+        return any(Path(word.strip('"')).suffix.lower() in paths.IMAGE_SUFFIXES for word in words)
+
+    files = (f for f in paths.children(folder) if is_listing(f) and paths.split_called(f.stem))
+    return list(filter(names_an_image, files))

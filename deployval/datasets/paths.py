@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -22,6 +23,7 @@ MAX_ROUTES = 256
 
 SPLIT_WORDS = {"val": "val", "valid": "val", "validation": "val", "test": "test", "train": "train"}
 
+_SPLIT_NAME = re.compile(r"(val|valid|validation|test|train)(?:ing)?(?:[-_ ]?(?:\d{4}|set))?")
 _CLUTTER = frozenset({"__MACOSX", "@eaDir"})
 
 
@@ -29,14 +31,34 @@ def split_spellings(split: str) -> tuple[str, ...]:
     return tuple(word for word, meant in SPLIT_WORDS.items() if meant == split)
 
 
+def split_called(name: str) -> str | None:
+    """The split that a name such as Valid, training or val2017 stands for."""
+    match = _SPLIT_NAME.fullmatch(name.lower())
+    return SPLIT_WORDS[match[1]] if match else None
+
+
+def split_folders(root: Path) -> list[Path]:
+    return [root / e.name for e in scan(root) if split_called(e.name) and e.is_dir()]
+
+
 def split_folder(root: Path, split: str) -> Path | None:
     """The split's folder in `root`; None if `root` is not divided into splits."""
-    folders = [item for item in children(root) if item.name.lower() in SPLIT_WORDS]
-    found = child(root, *split_spellings(split))
-    if folders and not found:
-        held = ", ".join(folder.name for folder in folders)
-        raise DatasetError(f"{root} has no `{split}` folder, only {held}. Choose one with --split.")
-    return found
+    folders = split_folders(root)
+    return choose_split(folders, split, "folder") if folders else None
+
+
+def choose_split(places: Sequence[Path], split: str, kind: str) -> Path:
+    """Of the folders or files that are each named after a split, the one for `split`."""
+    fitting = [place for place in places if split_called(place.stem) == split]
+    for word in split_spellings(split):
+        if plain := [place for place in fitting if place.stem.lower() == word]:
+            return plain[-1]
+    if len(fitting) == 1:
+        return fitting[0]
+    root, held = places[0].parent, ", ".join(place.name for place in fitting or places)
+    if fitting:
+        raise DatasetError(f"{root} has several `{split}` {kind}s ({held}). Name one of them.")
+    raise DatasetError(f"{root} has no `{split}` {kind}, only {held}. Choose one with --split.")
 
 
 def datasets_folder() -> Path:

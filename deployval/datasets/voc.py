@@ -13,11 +13,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from deployval.core.arrays import Array, Size
+from deployval.core.class_names import tidy_name
 from deployval.core.errors import DatasetError, abridged
 from deployval.core.files import read_limited, read_text
 from deployval.datasets import paths
 from deployval.datasets.columns import NoLabelsError, PixelLabels, box_areas
-from deployval.datasets.config import tidy_name
 from deployval.datasets.dataset import Dataset, DatasetRequest, ImageEntry, Problem
 
 MAX_XML_BYTES = 16 * 1024**2
@@ -55,36 +55,37 @@ def find_layout(source: Path, request: DatasetRequest) -> VocLayout | None:
 def read_voc(layout: VocLayout, request: DatasetRequest) -> Dataset:
     if request.task not in ("detect", "point"):
         raise NoLabelsError(f"{layout.root} is Pascal VOC, which has no {request.task} labels.")
-    files = _by_stem(layout.annotations, paths.list_files(layout.annotations, {".xml"}))
-    pictures = _by_stem(layout.images, paths.list_files(layout.images))
-    if not pictures and request.needs_images:
+    files = _Stems(layout.annotations, paths.list_files(layout.annotations, {".xml"}))
+    pictures = _Stems(layout.images, paths.list_files(layout.images))
+    if not pictures.held and request.needs_images:
         raise DatasetError(f"There are no images in {layout.images}. Name them with --images.")
     listed = _listed_stems(layout.root, request.split)
     columns = _Columns()
     entries: list[ImageEntry] = []
     problems: list[Problem] = []
-    claimed: set[Path] = set()
 
     def add(stem: str, picture: Path | None, size: Size | None) -> None:
         path = picture or layout.images / f"{stem}.jpg"
         if not picture and request.needs_images:
             problems.append(Problem(str(path), paths.MISSING_IMAGE, index=len(entries)))
-        claimed.add(path)
         name = path.relative_to(layout.images).as_posix()
         entries.append(ImageEntry(len(entries), name, path, size))
 
-    for stem in sorted(files if listed is None else listed):
+    in_order = sorted(files.held, key=lambda stem: (paths.folded(stem), stem))
+    for stem in in_order if listed is None else sorted(listed):
         size, stated_name = None, ""
-        file = files.get(paths.folded(stem)) or layout.annotations / f"{stem}.xml"
+        file = files.find(stem, pictures) or layout.annotations / f"{stem}.xml"
         try:
             size, stated_name, objects = _parse(file)
             columns.extend(len(entries), objects)
         except DatasetError as failure:
             problems.append(paths.problem_from(failure, file, len(entries)))
-        stated_stem = paths.folded(paths.user_path(stated_name).stem)
-        renamed = None if stated_stem in files else pictures.get(stated_stem)
-        add(file.stem, pictures.get(paths.folded(stem)) or renamed, size)
-    background = [] if listed is not None else [p for p in pictures.values() if p not in claimed]
+        stated = paths.user_path(stated_name)
+        picture = pictures.find(stem, files, stated.suffix)
+        if not picture and not files.find(stated.stem, pictures):  # the XML file was renamed
+            picture = pictures.find(stated.stem, files, stated.suffix)
+        add(file.stem, picture, size)
+    background = [] if listed is not None else pictures.apart_from({e.path for e in entries})
     for picture in background:
         add(picture.stem, picture, None)
     if not columns.images and not problems:
@@ -94,9 +95,30 @@ def read_voc(layout: VocLayout, request: DatasetRequest) -> Dataset:
     return Dataset(layout.root, "voc", layout.images, entries, labels, names, ids, {}, (*problems,))
 
 
-def _by_stem(folder: Path, files: Sequence[Path]) -> dict[str, Path]:
-    skip = len(str(folder)) + 1
-    return {paths.folded(f.as_posix()[skip:].rpartition(".")[0]): f for f in reversed(files)}
+class _Stems:
+    """Files by their path below a folder, without the suffix."""
+
+    def __init__(self, folder: Path, files: Sequence[Path]) -> None:
+        self.held: dict[str, list[Path]] = {}
+        self._spellings: dict[str, list[str]] = {}
+        skip = len(str(folder)) + 1
+        for file in reversed(files):  # the order of background images, which fingerprints hold
+            stem = file.as_posix()[skip:].rpartition(".")[0]
+            self.held.setdefault(stem, []).insert(0, file)
+            self._spellings.setdefault(paths.folded(stem), []).insert(0, stem)
+
+    def find(self, stem: str, partners: _Stems, suffix: str = "") -> Path | None:
+        """In any letter case, unless `partners` shows that the two spellings are two images."""
+        if stem not in self.held:
+            twins = self._spellings.get(paths.folded(stem), ())
+            free = (twin for twin in twins if not {stem, twin} <= partners.held.keys())
+            stem = next(free, stem)
+        files = self.held.get(stem, [])
+        fitting = [file for file in files if file.suffix.lower() == suffix.lower()]
+        return next(iter(fitting or files), None)
+
+    def apart_from(self, claimed: set[Path]) -> list[Path]:
+        return [files[0] for files in self.held.values() if claimed.isdisjoint(files)]
 
 
 def _listed_stems(root: Path, split: str) -> set[str] | None:
@@ -170,6 +192,7 @@ def _parse(file: Path) -> tuple[Size | None, str, list[VocObject]]:
         height, width = (_number(root, f"size/{side}", 0) for side in ("height", "width"))
         size = (round(height), round(width)) if min(height, width) > 0 else None
         objects = [_object(node, n, size) for n, node in enumerate(root.findall("object"), 1)]
+        _require_all_boxes_read(root, len(objects))
     except ElementTree.ParseError as failure:
         reason = str(failure).partition(":")[0]
         raise DatasetError(
@@ -178,6 +201,12 @@ def _parse(file: Path) -> tuple[Size | None, str, list[VocObject]]:
     except (ValueError, LookupError) as failure:
         raise DatasetError(f"{file}: {failure}.") from None
     return size, root.findtext("filename") or "", objects
+
+
+def _require_all_boxes_read(root: ElementTree.Element, count: int) -> None:
+    held = len(list(root.iter("bndbox")))
+    if held > count and held > count + len(root.findall("object//part/bndbox")):
+        raise ValueError("every <bndbox> must lie in an <object> of its own, right in <annotation>")
 
 
 def _object(node: ElementTree.Element, number: int, size: Size | None) -> VocObject:
@@ -189,7 +218,8 @@ def _object(node: ElementTree.Element, number: int, size: Size | None) -> VocObj
         raise ValueError(f"the box of object {number} ({name}) ends before it starts: {edges}")
     if min(x2, y2) < 0 or (size and (x1 > size[1] or y1 > size[0])):
         raise ValueError(f"the box of object {number} ({name}) lies outside the image: {edges}")
-    return name, (node.findtext("difficult") or "").strip().lower() in ("1", "true"), edges
+    difficult = (node.findtext("difficult") or "").strip().lower()
+    return name, difficult in ("1", "1.0", "true", "yes"), edges
 
 
 def _number(node: ElementTree.Element, path: str, default: float | None = None) -> float:

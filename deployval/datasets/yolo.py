@@ -15,14 +15,13 @@ from deployval.core.errors import DatasetError, abridged
 from deployval.core.masks import object_column, polygons_to_rle
 from deployval.core.rotated import enclosing_rectangle
 from deployval.core.truths import InstanceTruth
-from deployval.datasets import paths, shapes, yolo_rows
+from deployval.datasets import name_files, paths, shapes, yolo_rows
 from deployval.datasets.columns import LabelColumns, NoLabelsError, Ragged, box_areas
-from deployval.datasets.config import DatasetConfig, read_names
+from deployval.datasets.config import DatasetConfig
 from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.datasets.yolo_rows import RowForm, YoloRows
 
 MAX_KEYPOINTS = 10_000
-_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,19 +98,19 @@ def read_yolo(
             f"None of the {len(images)} images of {source} has a label file. Expected, for "
             f"example, {images[0].stem}.txt in one of: {abridged(folders, 6)}."
         )
-    names = (config.names() if config else ()) or _names_nearby(source, folders)
+    names, names_file = _names(source, config, folders)
     form = _row_form(request.task, config, source)
     rows, problems, notes = yolo_rows.read_rows(files, len(names), form)
+    if names_file:
+        name_files.require_one_numbering(names_file, rows.classes)
     boxes = _boxes(rows, form)
-    has_area = box_areas(boxes) > 0
-    if request.task == "obb":
-        has_area &= ~_on_one_line(rows.coordinates.values.reshape(-1, 4, 2).clip(0, 1))
-    notes["rows without area, left out"] = int((~has_area).sum())
+    kept = _can_be_found(rows, boxes, request.task)
+    notes["rows without area, left out"] = int((~kept).sum())
     notes["label files without an image in this split"] = _count_unused(files, folders)
-    if not has_area.any() and not problems:
+    if not kept.any() and not problems:
         raise NoLabelsError(f"The label files in {abridged(folders, 6)} hold no object.")
-    common = {"boxes": boxes[has_area], "missing_files": files.count(None), "notes": +notes}
-    labels = _labels(rows.where(has_area), request.task, form, common)
+    common = {"boxes": boxes[kept], "missing_files": files.count(None), "notes": +notes}
+    labels = _labels(rows.where(kept), request.task, form, common)
     root, entries = paths.numbered_entries(images)
     problems = paths.missing_images(entries) + problems
     traits = pose_traits(config, form.keypoints[0]) if config and form.keypoints else {}
@@ -176,11 +175,15 @@ def _keypoint_shape(config: DatasetConfig) -> tuple[int, int] | None:
     return int(shape[0]), int(shape[1])
 
 
-def _names_nearby(source: Path, label_folders: Sequence[Path]) -> tuple[str, ...]:
+def _names(
+    source: Path, config: DatasetConfig | None, label_folders: Sequence[Path]
+) -> tuple[tuple[str, ...], Path | None]:
+    """The class names, and their file if nothing but its lines numbers them."""
+    if config and (names := config.names()):
+        return names, None if config.values.get("nc") else config.names_file()
     root = source if source.is_dir() else source.parent
-    for folder in (root, label_folders[0], label_folders[0].parent):
-        if file := paths.child(folder, *_NAME_FILES):
-            return read_names(file)
+    if file := name_files.find(root, label_folders[0], label_folders[0].parent):
+        return name_files.read_names(file), file
     raise DatasetError(
         f"{source} does not name its classes. List them in a dataset YAML under `names`, "
         "or in a classes.txt beside the labels."
@@ -188,7 +191,7 @@ def _names_nearby(source: Path, label_folders: Sequence[Path]) -> tuple[str, ...
 
 
 def _count_unused(files: Sequence[str | None], folders: Sequence[Path]) -> int:
-    held = {entry.path for f in folders for entry in paths.scan(f) if entry.name not in _NAME_FILES}
+    held = {e.path for f in folders for e in paths.scan(f) if e.name not in name_files.USUAL}
     return sum(file.lower().endswith(".txt") for file in held - set(files))
 
 
@@ -205,6 +208,18 @@ def _boxes(rows: YoloRows, form: RowForm) -> Array:
         )
         boxes[polygons] = extents[polygons]
     return boxes.clip(0, 1)
+
+
+def _can_be_found(rows: YoloRows, boxes: Array, task: str) -> Array:
+    """The rows that have an area in the image, or for points, a place in it."""
+    values, starts = rows.coordinates.values, rows.coordinates.starts[:-1]
+    has_area = box_areas(boxes) > 0
+    if task == "obb":
+        return has_area & ~_on_one_line(values.reshape(-1, 4, 2).clip(0, 1))
+    if task == "point":
+        centers = values[starts[:, None] + np.arange(2)]
+        return has_area | ((centers >= 0) & (centers <= 1)).all(axis=1)
+    return has_area
 
 
 def _on_one_line(corners: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from array import array
 from collections import Counter
@@ -73,16 +74,35 @@ def find_label_files(images: Sequence[Path]) -> tuple[list[str | None], list[Pat
     used: list[Path] = []
     tried: list[Path] = []
     for folder, members in by_folder.items():
+        image_stems = functools.cache(functools.partial(_image_stems, folder))
         for place in _label_folders(Path(folder)):
             tried.append(place)
             for index, name in members:
-                spellings = (name.rpartition(".")[0], name)
-                found = (finder.find(f"{place}{os.sep}{stem}.txt") for stem in spellings)
-                files[index] = next(filter(None, found), None)
+                files[index] = _label_file(finder, f"{place}{os.sep}", name, image_stems)
             if any(files[index] for index, _ in members):
                 used.append(place)
                 break
     return files, list(dict.fromkeys(used or tried))
+
+
+def _label_file(
+    finder: paths.FileFinder, prefix: str, image: str, image_stems: Callable[[], set[str]]
+) -> str | None:
+    """In any letter case, unless the file is named to the letter after another image."""
+    for stem in (image.rpartition(".")[0], image):
+        wanted = f"{prefix}{stem}.txt"
+        if found := finder.find(wanted):
+            if found == wanted:
+                return found
+            spelled = Path(found).stem
+            if spelled == stem or spelled not in image_stems():
+                return found
+    return None
+
+
+def _image_stems(folder: str) -> set[str]:
+    files = paths.children(Path(folder))
+    return {file.stem for file in files if file.suffix.lower() in paths.IMAGE_SUFFIXES}
 
 
 def _label_folders(folder: Path) -> list[Path]:

@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from deployval.core.arrays import Array
-from deployval.core.coco_names import COCO_80, COCO_91, VOC_SPELLINGS
+from deployval.core.class_names import name_key, pair_names
+from deployval.core.coco_names import COCO_80, COCO_91
 from deployval.core.errors import OptionError, RecipeError, abridged, nearest_hint
 from deployval.core.options import Options
 from deployval.pipeline import imagenet
 
-_PLACEHOLDER = re.compile(r"(class|label|cls|item)?\d*")
+_PLACEHOLDER = re.compile(r"(class|label|cls|item)?(\d+)")
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def map_classes(
     if options.single_cls and not chosen and not options.class_map:
         everything = np.zeros(model.count or max(len(model.names), 10_000), np.int32)
         return ClassMapping(everything, np.zeros_like(truth), ("object",), None)
+    model, aligned = _aligned_with_head(model)
     table, assumption = _table(model, data, options.class_map)
+    assumption = " ".join(filter(None, (aligned, assumption))) or None
     missing = [data.names[i] for i in sorted(set(labeled) - set(table)) if truth[i] >= 0]
     if missing:
         unless = " or class_map leaves unpaired" if options.class_map else ""
@@ -78,6 +81,17 @@ def map_classes(
     return ClassMapping(mapped, truth, tuple(data.names), chosen or None, assumption)
 
 
+def _aligned_with_head(model: Side) -> tuple[Side, str | None]:
+    """ImageNet-1k's lists circulate with and without the background that some heads put first."""
+    widths = {model.count, len(model.names)}
+    if widths != set(imagenet.HEAD_WIDTHS) or not imagenet.is_whole(imagenet.ids_of(model.names)):
+        return model, None
+    names = model.names[-imagenet.COUNT :]
+    if model.count == imagenet.COUNT:
+        return replace(model, names=names), "The model has no output for its first class name."
+    return replace(model, names=("", *names)), "The model's first output is taken as background."
+
+
 def _table(model: Side, data: Side, class_map: Any) -> tuple[list[int], str | None]:
     """Each model class's place in the dataset, or -1; and what had to be assumed."""
     count = model.count or len(model.names)
@@ -88,7 +102,7 @@ def _table(model: Side, data: Side, class_map: Any) -> tuple[list[int], str | No
     covered = set(data.names) <= set(model.names)
     covered &= not (_are_placeholders(model.names) and _are_placeholders(data.names))
     names, assumption = (model.names, None) if covered else _real_names(model, data)
-    paired = _by_name(names, data.names) if names else None
+    paired = pair_names(names, data.names) if names else None
     if known := _through_imagenet(names, count, data.names, paired):
         paired, assumption = known
     if isinstance(class_map, Mapping):
@@ -115,8 +129,8 @@ def _real_names(model: Side, data: Side) -> tuple[Sequence[str], str | None]:
         return model.names, None
     count = model.count or len(model.names)
     coco = {0: COCO_80, 80: COCO_80, 91: COCO_91, 92: COCO_91}.get(count, ())
-    known = {_key(name) for name in coco}
-    shared = sum(_key(name) in known for name in data.names)
+    known = {name_key(name) for name in coco}
+    shared = sum(name_key(name) in known for name in data.names)
     # Where the head does not show its width, only a dataset with all of COCO's classes does.
     if shared and (shared > len(data.names) / 2 if count else shared >= 78):
         return coco, f"The model has no class names; COCO's {len(coco)} are assumed."
@@ -164,24 +178,10 @@ def _shared_name(names: Sequence[str], table: list[int]) -> str | None:
     )
 
 
-def _by_name(names: Sequence[str], data_names: Sequence[str]) -> list[int]:
-    if list(names) == list(data_names):
-        return list(range(len(names)))
-    exact = {name: index for index, name in enumerate(data_names) if name}
-    loose = {_key(name): index for name, index in exact.items() if _key(name)}
-    table = [exact.get(name, loose.get(_key(name), -1)) for name in names]
-    # A name that both sides repeat, as ImageNet does "crane", is paired in order.
-    for name in (name for name, uses in Counter(data_names).items() if name and uses > 1):
-        ours, theirs = ([i for i, n in enumerate(s) if n == name] for s in (names, data_names))
-        for index, place in zip(ours, theirs, strict=False):
-            table[index] = place
-    return table
-
-
 def _find(wanted: Any, side: Side) -> int:
     """A class by name or, failing that, by id."""
     text = str(wanted)
-    found = -1 if isinstance(wanted, int) else _by_name([text], side.names)[0]
+    found = -1 if isinstance(wanted, int) else pair_names([text], side.names)[0]
     if found < 0 and text.isdecimal() and int(text) < len(side.names):
         found = int(text)
     if found < 0:
@@ -192,14 +192,7 @@ def _find(wanted: Any, side: Side) -> int:
     return found
 
 
-def _key(name: str) -> str:
-    key = re.sub(r"[\s_.-]+", "", name.casefold())
-    return VOC_SPELLINGS.get(key, key)
-
-
 def _are_placeholders(names: Sequence[str]) -> bool:
     """As exporters invent them: nothing, or each class's own id."""
-    return all(
-        not name or (_PLACEHOLDER.fullmatch(_key(name)) and _key(name).endswith(str(index)))
-        for index, name in enumerate(names)
-    )
+    matches = ((i, _PLACEHOLDER.fullmatch(name_key(name))) for i, name in enumerate(names) if name)
+    return all(match and match[2].lstrip("0") == str(i).lstrip("0") for i, match in matches)
