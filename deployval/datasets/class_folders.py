@@ -14,8 +14,9 @@ from deployval.core.errors import DatasetError
 from deployval.core.truths import ClassTruth
 from deployval.datasets import paths
 from deployval.datasets.columns import LabelColumns, NoLabelsError
-from deployval.datasets.config import DatasetConfig, find_config, list_images
+from deployval.datasets.config import DatasetConfig, find_config
 from deployval.datasets.dataset import Dataset, DatasetRequest, ImageEntry, Problem
+from deployval.datasets.image_lists import list_images
 from deployval.datasets.unlabeled import read_unlabeled
 
 

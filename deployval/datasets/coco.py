@@ -56,8 +56,8 @@ def find_annotations(root: Path, request: DatasetRequest) -> Path | None:
     folders = filter(None, (paths.child(root, "annotations"), split_folder, root))
     files = [f for folder in folders for f in paths.children(folder) if f.suffix.lower() == ".json"]
     files = [file for file in files if _looks_like_coco(file)]
-    fitting = [file for file in files if _split_of(file) == request.split]
-    fitting = fitting or [file for file in files if _split_of(file) is None]
+    fitting = [file for file in files if paths.split_of_file(file) == request.split]
+    fitting = fitting or [file for file in files if paths.split_of_file(file) is None]
     wanted = request.task == "pose"
     fitting = [f for f in fitting if ("keypoints" in f.name.lower()) == wanted] or fitting
     fitting = [f for f in fitting if f.name.lower().startswith("instances")] or fitting
@@ -75,11 +75,6 @@ def _looks_like_coco(file: Path) -> bool:
     return file.name.lower().startswith("instances") or bool(
         re.search(keys, paths.first_bytes(file))
     )
-
-
-def _split_of(file: Path) -> str | None:
-    words = re.findall("[a-z]+", file.stem.lower())
-    return next(filter(None, map(paths.split_called, words)), None)
 
 
 def read_coco(source: CocoSource, request: DatasetRequest) -> Dataset:
@@ -172,7 +167,7 @@ def _locate_images(
 
 def folders_near(file: Path, request: DatasetRequest) -> list[Path]:
     tag = re.sub(r"^(instances|person_keypoints|keypoints|annotations)_", "", file.stem)
-    split = _split_of(file) or request.split
+    split = paths.split_of_file(file) or request.split
     spellings = [s + year for year in ("", "2017") for s in paths.split_spellings(split)]
     own = [file.parent, file.parent / "images", file.parent / "data"]
     root = file.parent.parent if "ann" in file.parent.name.lower() else file.parent

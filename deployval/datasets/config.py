@@ -14,11 +14,10 @@ from deployval.core.files import read_text
 from deployval.core.yaml_files import read_yaml
 from deployval.datasets import paths
 from deployval.datasets.dataset import DatasetRequest
+from deployval.datasets.image_lists import is_listing, list_images
 from deployval.datasets.name_files import read_names
 
 MAX_CLASSES = 100_000
-
-_SPLITS = ("val", "test", "train")
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class DatasetConfig:
         return bool(self.split_values(split))
 
     def splits(self) -> list[str]:
-        return list(filter(self.has_split, _SPLITS))
+        return list(filter(self.has_split, paths.SPLITS))
 
     def root_of(self, split: str) -> Path | None:
         """The root that the split lies in; None if it is nowhere."""
@@ -213,44 +212,6 @@ def find_config(source: Path) -> DatasetConfig | None:
         listing = abridged(config.file.name for config in configs)
         raise DatasetError(f"{source} holds several dataset YAMLs ({listing}). Pass one of them.")
     return configs[0] if configs else None
-
-
-def is_listing(place: Path) -> bool:
-    return place.suffix.lower() == ".txt"
-
-
-def list_images(sources: list[Path], roots: tuple[Path, ...] = ()) -> list[Path]:
-    """The images in folders and list files, each once, sorted as text."""
-    images: dict[str, Path] = {}
-    for source in sources:
-        if source.is_dir():
-            found = paths.list_files(source)
-        elif source.suffix.lower() in paths.IMAGE_SUFFIXES:
-            found = [source]
-        else:
-            found = _listed_images(source, roots)
-        if not found:
-            raise DatasetError(f"There are no images in {source}.")
-        images.update((str(image), image) for image in found)
-    return [images[name] for name in sorted(images)]
-
-
-def _listed_images(listing: Path, roots: tuple[Path, ...]) -> list[Path]:
-    lines = (line.strip().strip('"') for line in read_text(listing, DatasetError).splitlines())
-    listed = [paths.user_path(line) for line in lines if line and not line.startswith("#")]
-    finder = paths.FileFinder()
-
-    def find(given: Path, bases: list[Path]) -> str | None:
-        places = [base / given for base in bases]
-        if given.parts[:1] == ("data",):  # CVAT and Darknet write from one level above
-            places.append(listing.parent.joinpath(*given.parts[1:]))
-        return next(filter(None, (finder.find(os.path.normpath(p)) for p in places)), None)
-
-    # An image that is missing from its dataset must not be replaced by a namesake from another.
-    bases = [listing.parent, *(root for root in roots if root in listing.parents)]
-    if not any(find(given, bases) for given in listed if not given.is_absolute()):
-        bases = [listing.parent, *roots, Path.cwd()]
-    return [Path(find(given, bases) or paths.absolute(listing.parent / given)) for given in listed]
 
 
 def _split_value(values: Mapping[str, Any], split: str) -> Any:

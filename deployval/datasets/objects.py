@@ -11,8 +11,9 @@ from deployval.core.class_names import name_key
 from deployval.core.errors import DatasetError, abridged
 from deployval.datasets import coco, name_files, paths, voc, yolo
 from deployval.datasets.coco import CocoSource
-from deployval.datasets.config import DatasetConfig, find_config, is_listing, list_images
+from deployval.datasets.config import DatasetConfig, find_config
 from deployval.datasets.dataset import Dataset, DatasetRequest
+from deployval.datasets.image_lists import is_listing, list_images, split_lists
 from deployval.datasets.unlabeled import read_unlabeled
 
 
@@ -141,7 +142,7 @@ def _loose_images(source: Path, request: DatasetRequest) -> list[Path]:
         split = None if folder else split
     # Darknet keeps all images together, and a list for each split.
     is_divided = split or (folder and folder.parent != source)
-    if not is_divided and len(lists := _split_lists(source)) > 1:
+    if not is_divided and len(lists := split_lists(source)) > 1:
         return list_images([paths.choose_split(lists, request.split, "list")])
     chosen = split or folder or source
     if not paths.list_files(chosen):
@@ -151,12 +152,3 @@ def _loose_images(source: Path, request: DatasetRequest) -> list[Path]:
             f"{abridged(item.name for item in paths.children(source)) or 'nothing'}."
         )
     return list_images([chosen])
-
-
-def _split_lists(folder: Path) -> list[Path]:
-    def names_an_image(file: Path) -> bool:
-        words = paths.first_bytes(file).decode("utf-8-sig", "replace").split()
-        return any(Path(word.strip('"')).suffix.lower() in paths.IMAGE_SUFFIXES for word in words)
-
-    files = (f for f in paths.children(folder) if is_listing(f) and paths.split_called(f.stem))
-    return list(filter(names_an_image, files))

@@ -21,6 +21,7 @@ IMAGE_SUFFIXES = frozenset(f".{name}" for name in _IMAGE_FORMATS.split())
 YAML_SUFFIXES = (".yaml", ".yml")
 MAX_ROUTES = 256
 
+SPLITS = ("val", "test", "train")
 SPLIT_WORDS = {"val": "val", "valid": "val", "validation": "val", "test": "test", "train": "train"}
 
 _SPLIT_NAME = re.compile(r"(val|valid|validation|test|train)(?:ing)?(?:[-_ ]?(?:\d{4}|set))?")
@@ -35,6 +36,20 @@ def split_called(name: str) -> str | None:
     """The split that a name such as Valid, training or val2017 stands for."""
     match = _SPLIT_NAME.fullmatch(name.lower())
     return SPLIT_WORDS[match[1]] if match else None
+
+
+def split_of_file(file: Path) -> str | None:
+    """The first split among the words of a name such as instances_val2017.json."""
+    return next(filter(None, map(split_called, re.findall("[a-z]+", file.stem.lower()))), None)
+
+
+def is_validation_split(source: Path) -> bool:
+    """Whether a file or folder is, by its name, the validation split and nothing else."""
+    if any(item.suffix.lower() in YAML_SUFFIXES for item in (source, *children(source))):
+        return False
+    if not source.is_dir():
+        return (split_of_file(source) or split_called(source.parent.name)) == "val"
+    return split_called(source.name) == "val" and not split_folders(source)
 
 
 def split_folders(root: Path) -> list[Path]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pycocotools import mask
 
-from deployval.core.errors import DatasetError
+from deployval.core.errors import DatasetError, OptionError
 from deployval.datasets import image_cache
 from deployval.datasets.images import read_image
 from tests.datasets.builders import (
@@ -131,6 +131,21 @@ def test_darknets_lists_divide_a_folder_that_holds_all_images(tmp_path):
     assert_clean(opened(tmp_path))
     with pytest.raises(DatasetError, match="no `test` list, only train.txt, valid.txt"):
         opened(tmp_path, split="test")
+
+
+@pytest.mark.parametrize("data", ["valid", "valid/_annotations.coco.json", "pets_val.json"])
+def test_the_validation_split_is_not_scored_under_the_name_of_another(tmp_path, data):
+    files = {"valid/_annotations.coco.json": document(), "pets_val.json": document()}
+    write(tmp_path, {"valid/a.jpg": None, **files})
+    assert_clean(opened(tmp_path / data))
+    with pytest.raises(OptionError, match="is the validation split, but split is test"):
+        opened(tmp_path / data, split="test")
+
+
+def test_a_whole_dataset_may_be_called_validation(tmp_path):
+    data = yolo(tmp_path / "validation", yaml=YAML.replace("val:", "test:"))
+    assert_clean(opened(data, split="test"))
+    assert_clean(opened(data.parent, split="test"))
 
 
 def test_a_training_file_is_not_taken_for_the_validation_split(tmp_path):
