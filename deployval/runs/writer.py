@@ -83,6 +83,7 @@ class RunWriter:
         is_scored = self.record.dataset.labeled and len(whole.evidence)
         scores = task.reduce(whole.evidence) if is_scored else Scores({})
         metrics = {**scores.metrics, **loss_metrics(whole.evidence), **speed_metrics(whole.timings)}
+        setups = [timing.setup for timing in whole.timings] or [self.record.setup]
         record = replace(
             self.record,
             status="complete",
@@ -93,7 +94,7 @@ class RunWriter:
                 self.record.fingerprints, images=images_fingerprint(whole.evidence)
             ),
             skipped=skipped,
-            setup=whole.timings[0].setup if len(whole.timings) == 1 else None,
+            setup=setups[0] if len(setups) == 1 else None,
             timings=whole.timings,
             peak_memory_mb=self.record.peak_memory_mb or round(peak_memory_mb(), 1),
             versions={**library_versions(), **self.record.versions},

@@ -6,6 +6,7 @@ import pytest
 
 from deployval import DeployvalError, Model, Run, merge
 from deployval.pipeline import loading
+from deployval.pipeline.plan import Plan
 from tests.support.demo import MODEL, accuracy, run_cli
 from tests.support.graphs import edited, multiply_output
 
@@ -88,3 +89,13 @@ def test_a_shard_whose_images_are_all_left_out_still_merges(shapes, tmp_path):
 
     assert accuracy(merged) == accuracy(whole) and merged["speed/images_seen"] == 30
     assert len(Run.open("merged").record.skipped) == 30
+
+
+def test_a_shard_with_no_image_of_the_chosen_classes_still_merges(shapes, monkeypatch):
+    # As for a classifier, where `classes` leaves out whole images.
+    with monkeypatch.context() as patch:
+        patch.setattr(Plan, "scored_truth", lambda plan, truth: None)
+        empty = shard(shapes, "1/2", "empty")
+    other = shard(shapes, "2/2", "other")
+
+    assert accuracy(merge(empty, other, verbose=False)) == accuracy(Run.open(other).metrics)
