@@ -10,14 +10,17 @@ from msgspec.structs import replace
 
 from deployval.core.errors import DeployvalError, RecipeError
 from deployval.core.option_parsing import parse_options
-from deployval.core.options import DATASET_OPTIONS, ENGINE_OPTIONS, MODEL_OPTIONS, Options
+from deployval.core.options import DATASET_OPTIONS, ENGINE_OPTIONS, Options
 from deployval.datasets.summary import summarize
 from deployval.pipeline.engines import opened_engine
 from deployval.pipeline.loading import engine_settings, fitted_recipe, model_name, source_text
 from deployval.pipeline.plan import open_data
 from deployval.recipes.serialization import recipe_to_data
 
-INSPECT_OPTIONS = (*MODEL_OPTIONS, *ENGINE_OPTIONS, "split", "images", *DATASET_OPTIONS)
+INSPECT_OPTIONS = (
+    *("recipe", "imgsz", "crop_pct", "trust", *ENGINE_OPTIONS),
+    *("split", "images", *DATASET_OPTIONS),
+)
 _DATASET_SUFFIXES = (".yaml", ".yml", ".json", ".txt")
 
 

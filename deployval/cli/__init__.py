@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -60,7 +59,7 @@ def _status_of(arguments: list[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return _run(arguments[0], [_as_flag(argument) for argument in arguments[1:]])
+            return _run(arguments[0], arguments[1:])
     except KeyboardInterrupt:
         hint = " Repeat the command with --resume to continue." * (arguments[0] == "val")
         print(f"Interrupted.{hint}", file=sys.stderr)
@@ -79,14 +78,6 @@ def _run(command: str, arguments: list[str]) -> int:
     from deployval.cli.parsing import run_command
 
     return run_command(command, arguments)
-
-
-def _as_flag(argument: str) -> str:
-    """save_json=True is --save-json=True, unless a file has that name."""
-    pair = re.fullmatch(r"(?:--)?([a-z][a-z0-9_]*)(=.*)|--([a-z0-9_]+)", argument, re.DOTALL)
-    if pair is None or os.path.exists(argument):  # noqa: PTH110 (Path raises on long text)
-        return argument
-    return f"--{(pair[1] or pair[3]).replace('_', '-')}{pair[2] or ''}"
 
 
 def _describe(error: Exception) -> str:

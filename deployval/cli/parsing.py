@@ -5,19 +5,18 @@ from __future__ import annotations
 import importlib
 import inspect
 import json
-import os
-import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 import msgspec
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
+from deployval.cli.spellings import as_tokens, flag_of
 from deployval.core.errors import OptionError
-from deployval.core.option_parsing import SWITCH_WORDS, describe
+from deployval.core.option_parsing import describe
 from deployval.core.options import ALIASES, PYTHON_ONLY, Options
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(Options)}
@@ -44,18 +43,19 @@ def with_options(names: Iterable[str]) -> Callable[[Any], Any]:
 
 def run_command(name: str, arguments: list[str]) -> int:
     command = getattr(importlib.import_module(f"deployval.cli.{name}"), name)
+    presented = _presented(command)
     app = App(
         name=f"deployval {name}",
-        default_command=_presented(command),
+        default_command=presented,
         version_flags=(),
         help_format="plaintext",
         default_parameter=Parameter(negative_iterable=(), show_default=False),
     )
     try:
-        tokens = _as_tokens(arguments, command)
+        tokens = as_tokens(arguments, _valued_flags(presented))
         function, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
     except CycloptsError as error:
-        raise OptionError(f"{error} See: deployval {name} --help") from None
+        raise OptionError(f"{_explained(error)} See: deployval {name} --help") from None
     if function is not app.default_command:
         function(*bound.args, **bound.kwargs)  # prints the help
         return 0
@@ -96,7 +96,7 @@ def _parameter(name: str) -> inspect.Parameter:
     default = _FIELDS[name].default
     is_switch = _FIELDS[name].type.__origin__ in (bool, bool | None)
     shown = "" if is_switch or default in (None, False, ()) else f" Default: {default}."
-    aliases = [f"--{alias.replace('_', '-')}" for alias, real in ALIASES.items() if real == name]
+    aliases = [flag_of(alias) for alias, real in ALIASES.items() if real == name]
     settings: dict[str, Any] = {"help": describe(name) + shown, "alias": aliases}
     if is_switch:
         negative = None if default is not False else ()
@@ -105,19 +105,23 @@ def _parameter(name: str) -> inspect.Parameter:
     return _keyword(name, Annotated[str | None, Parameter(**settings)], None)
 
 
-def _as_tokens(arguments: list[str], command: Any) -> list[str]:
-    """Spellings that the parser would refuse: `--half false`, a bare `--cache`, and `model=`."""
-    takes_model = "model" in inspect.signature(command).parameters
-    tokens: list[str] = []
-    for argument, after in zip(arguments, [*arguments[1:], "--"], strict=False):
-        before = tokens[-1] if tokens else ""
-        if argument.lower() in SWITCH_WORDS and re.fullmatch(r"--[\w-]+", before):
-            tokens[-1] += f"={argument}"
-        elif argument in ("--cache", "--ray") and (after[:2] == "--" or os.path.isfile(after)):  # noqa: PTH113
-            tokens.append(f"{argument}=true")
-        else:
-            tokens.append(argument if takes_model else argument.removeprefix("--model="))
-    return tokens
+def _valued_flags(presented: Any) -> set[str]:
+    kinds = {
+        name: (get_args(hint) or (hint,))[0] for name, hint in presented.__annotations__.items()
+    }
+    names = {name for name, kind in kinds.items() if kind not in (bool, bool | None)}
+    return set(map(flag_of, names | {alias for alias, real in ALIASES.items() if real in names}))
+
+
+def _explained(error: CycloptsError) -> str:
+    if isinstance(error, UnusedCliTokensError):
+        extra = " ".join(error.unused_tokens or ())
+        return f"No place is left for {extra}. Put its option before it, as in --data FILE."
+    if isinstance(error, MissingArgumentError) and error.argument and not error.keyword:
+        field = error.argument.field_info
+        needed = flag_of(field.name) if field.is_keyword_only else field.name.upper()
+        return f"{needed} is missing."
+    return str(error)
 
 
 def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:

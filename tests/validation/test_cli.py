@@ -205,3 +205,25 @@ def test_commands_run_once_pydantic_is_imported(shapes, capsys):
     pytest.importorskip("pydantic")  # the parser then checks each default against its type
 
     assert run_cli(capsys, "val", MODEL, "--data", shapes, "--limit", "2").status == 0
+
+
+def test_a_value_may_look_like_a_pair_and_a_pair_may_follow_a_switch(shapes, capsys):
+    call = ("--name", "lr=0.1", "--json", f"data={shapes}", "--cache", "limit=3")
+
+    assert run_cli(capsys, "val", MODEL, *call).json["speed/images_seen"] == 3
+    assert Run.open("runs/val/lr=0.1").record.options["cache"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (("val", MODEL, "data.yaml"), "No place is left for data.yaml"),
+        (("val", "--data", "data.yaml"), "MODEL is missing"),
+        (("convert", MODEL), "--to is missing"),
+        (("val", MODEL, "--data"), "--data requires"),
+    ],
+)
+def test_a_call_with_too_few_or_too_many_words_is_told_which(capsys, call, message):
+    result = run_cli(capsys, *call)
+
+    assert result.status == 2 and message in result.err
