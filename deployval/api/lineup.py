@@ -42,6 +42,7 @@ class Lineup:
         """`given` holds checked values. A gate without a baseline has None as its reference."""
         self.options = parse_options(given, LINEUP_OPTIONS)
         self.notes: list[str] = []
+        self._made: set[Path] = set()
         sources = [] if reference is None else [reference]
         self.entries: list[Run | Entrant] = [stored_run(s) or s for s in (*sources, *candidates)]
         self.stored = [entry for entry in self.entries if isinstance(entry, Run)]
@@ -78,15 +79,21 @@ class Lineup:
                 if run.folder.resolve() in map(Path.resolve, inner):
                     raise RunError(f"{folder} holds the run {run.folder}. Choose another save_dir.")
             files = refuse_if_taken(folder, (result_file, SUMMARY_FILE, "report.html"), exist_ok)
-            files += [file for path in inner for file in require_room(path, exist_ok)]
+            for path in inner:
+                require_room(path, exist_ok)
             remove(reversed(files), folder)
             yield folder
+            # An earlier run may be a baseline, so it stays until the new result is there.
+            for path in inner:
+                if path not in self._made:
+                    remove(reversed(require_room(path, exist_ok=True)), folder)
 
     def run(self, place: int, folder: Path) -> Run:
         """The stored run, or one that is now made in `folder`."""
         entry = self.entries[place]
         if isinstance(entry, Run):
             return entry
+        self._made.add(folder)
         return entry.run(folder, progress_for(self.options.verbose))
 
 

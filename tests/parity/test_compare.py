@@ -1,5 +1,6 @@
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from onnx import helper, numpy_helper
 from deployval import DeployvalError, Model, compare
 from deployval.parity.results import Comparison
 from tests.support.demo import MAP, MODEL, run_cli
-from tests.support.graphs import drop_metadata, edited
+from tests.support.graphs import drop_metadata, edited, multiply_output
 from tests.support.parity import altered, run_of, scale_scores, shuffle_with_noise, then
 
 
@@ -113,6 +114,20 @@ def test_results_are_replaced_only_on_request_and_never_with_their_own_input(bas
     with pytest.raises(DeployvalError, match="holds the run"):
         compare("out/candidate-1", baseline, save_dir="out", exist_ok=True)
     assert compare("out/candidate-1", baseline, verbose=False).passed
+
+
+def test_a_comparisons_runs_stay_until_the_new_one_has_a_result(baseline, tmp_path):
+    compare(baseline, MODEL, MODEL, save_dir="out", verbose=False)
+    records = {path: path.read_bytes() for path in Path("out").glob("candidate-*/run.json")}
+    overflowing = edited(tmp_path / "nan.onnx", multiply_output(float("nan")))
+
+    with pytest.raises(DeployvalError, match="NaN"):
+        compare(baseline, overflowing, save_dir="out", exist_ok=True, verbose=False)
+    assert len(records) == 2 and all(path.read_bytes() == old for path, old in records.items())
+    assert not Comparison.is_at("out")
+
+    assert compare(baseline, MODEL, save_dir="out", exist_ok=True, verbose=False).passed
+    assert [path.name for path in Path("out").glob("candidate-*")] == ["candidate-1"]
 
 
 def test_without_labels_agreement_decides(shapes, blind, tmp_path):
