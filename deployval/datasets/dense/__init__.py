@@ -13,10 +13,11 @@ from deployval.core.arrays import Array, Size
 from deployval.core.errors import DatasetError, abridged
 from deployval.core.truths import Truth
 from deployval.datasets import paths
-from deployval.datasets.config import DatasetConfig, find_config, list_images
+from deployval.datasets.config import DatasetConfig, find_config
 from deployval.datasets.dataset import Dataset, DatasetRequest, Problem
 from deployval.datasets.dense.files import one_channel, read_map
 from deployval.datasets.headers import read_header
+from deployval.datasets.image_lists import list_images
 from deployval.datasets.unlabeled import read_unlabeled
 
 # For each EXIF orientation that turns by a quarter: the steps of rows and columns once transposed.

@@ -11,11 +11,12 @@ from deployval.core.arrays import Array
 from deployval.core.errors import DatasetError
 from deployval.core.maps import DenseMap
 from deployval.datasets import paths
-from deployval.datasets.config import DatasetConfig, find_config, list_images
+from deployval.datasets.config import DatasetConfig, find_config
 from deployval.datasets.dataset import Dataset, DatasetRequest
 from deployval.datasets.dense import Pair, Split, Target, open_split
 from deployval.datasets.dense.files import one_channel, read_map
 from deployval.datasets.dense.shares import as_shares
+from deployval.datasets.image_lists import list_images
 
 FOLDERS = ("mattes", "matte", "gt", "masks", "mask", "alpha")
 

@@ -15,8 +15,9 @@ from deployval.core.errors import DatasetError
 from deployval.core.files import MAX_JSON_BYTES, read_text
 from deployval.core.texts import Texts
 from deployval.datasets import paths
-from deployval.datasets.config import DatasetConfig, find_config, list_images
+from deployval.datasets.config import DatasetConfig, find_config
 from deployval.datasets.dataset import Dataset, DatasetRequest, Problem
+from deployval.datasets.image_lists import list_images
 from deployval.datasets.unlabeled import read_unlabeled
 
 MAX_REGIONS = 20_000  # in one image

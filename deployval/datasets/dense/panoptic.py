@@ -12,12 +12,13 @@ import numpy as np
 from msgspec import Struct
 
 from deployval.core.arrays import Array, Size
+from deployval.core.class_names import tidy_name
 from deployval.core.errors import DatasetError, abridged
 from deployval.core.files import read_json
 from deployval.core.maps import LabelMap, joint_runs
 from deployval.datasets import paths
 from deployval.datasets.coco_file import CocoImage
-from deployval.datasets.config import DatasetConfig, find_config, tidy_name
+from deployval.datasets.config import DatasetConfig, find_config
 from deployval.datasets.dataset import Dataset, DatasetRequest, ImageEntry, Problem
 from deployval.datasets.dense import Pair, open_split
 
