@@ -27,23 +27,23 @@ def suppress(boxes: Array, groups: Array, iou: float, most: int) -> Array:
 def _suppress_all(boxes: Array, groups: Array, iou: float) -> Array:
     # Not OpenCV's batched form: it lets boxes with negative coordinates suppress other classes,
     # and compares every box with the survivors of all classes.
-    xywh = boxes.clip(-_FAR, _FAR).astype(np.float64)
-    xywh[:, 2:] -= xywh[:, :2]
-    survives = (xywh[:, 2] <= 0) | (xywh[:, 3] <= 0)  # an empty box overlaps nothing
-    order = np.flatnonzero(~survives)
-    order = order[np.argsort(groups[order], kind="stable")]
-    xywh, grouped = xywh[order], groups[order]
-    is_first = np.ones(len(order), bool)
-    is_first[1:] = grouped[1:] != grouped[:-1]
+    xywh = np.minimum(np.maximum(boxes, -_FAR, dtype=np.float64), _FAR)
+    for axis in (0, 1):  # NumPy is slow along an axis of two
+        xywh[:, axis + 2] -= xywh[:, axis]
+    survives = np.minimum(xywh[:, 2], xywh[:, 3]) <= 0  # an empty box overlaps nothing
+    (order,) = (~survives).nonzero()
+    order = order[groups[order].argsort(kind="stable")]
+    xywh, grouped = xywh.take(order, axis=0), groups[order]
     # Small groups share a call, each moved clear of the others.
-    xywh[:, 0] += np.cumsum(is_first) * (3.0 * _FAR)
+    changes = grouped[1:] != grouped[:-1]
+    xywh[1:, 0] += changes.cumsum() * (3.0 * _FAR)
     # The forms that OpenCV reads fastest.
     rectangles = list(struct.iter_unpack("4d", xywh.tobytes()))
     ranks = np.arange(len(order), 0, -1, dtype=np.float32)
     start = 0
-    for end in [*np.flatnonzero(is_first).tolist(), len(order)]:
+    for end in [*(changes.nonzero()[0] + 1).tolist(), len(order)]:
         if end - start >= _BOXES_A_CALL or start < end == len(order):
             kept = cv2.dnn.NMSBoxes(rectangles[start:end], ranks[start:end], 0.0, iou)
             survives[order[start:end][kept]] = True
             start = end
-    return np.flatnonzero(survives)
+    return survives.nonzero()[0]

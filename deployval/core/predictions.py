@@ -22,8 +22,8 @@ class Rows:
     """Columns of equal length; a column that does not apply is None."""
 
     def take(self: RowsT, rows: Array | slice) -> RowsT:
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        return type(self)(**{k: v if v is None else v[rows] for k, v in columns.items()})
+        columns = (getattr(self, name) for name in self.__dataclass_fields__)
+        return type(self)(*[column if column is None else column[rows] for column in columns])
 
 
 @dataclass(frozen=True)

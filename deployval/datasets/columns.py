@@ -70,7 +70,7 @@ class LabelColumns:
 
     def _rows(self, index: int) -> Array:
         """As an index array, so that what is taken with it is a copy."""
-        return np.arange(*np.searchsorted(self.images, (index, index + 1)))
+        return np.arange(*self.images.searchsorted((index, index + 1)).tolist())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +32,9 @@ class BoxLabels(LabelColumns):
 
     def truth(self, index: int, size: Size) -> InstanceTruth:
         rows, scale = self._rows(index), np.array(size[::-1], np.float64)
-        boxes = self.boxes[rows] * np.tile(scale, 2)
-        plain = InstanceTruth(
-            boxes, self.classes[rows], box_areas(boxes), np.zeros(len(rows), bool)
-        )
-        return replace(plain, **self._details(rows, scale))
+        boxes = self.boxes[rows] * np.array(size[::-1] * 2, np.float64)
+        columns = {"areas": box_areas(boxes), **self._details(rows, scale)}
+        return InstanceTruth(boxes, self.classes[rows], crowd=np.zeros(len(rows), bool), **columns)
 
     def _details(self, rows: Array, scale: Array) -> dict[str, Any]:
         return {}

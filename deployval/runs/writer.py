@@ -17,7 +17,7 @@ from deployval.runs.host import library_versions, peak_memory_mb
 from deployval.runs.losses import loss_metrics
 from deployval.runs.record import RunRecord
 from deployval.runs.run import EVIDENCE_FILE, RECORD_FILE, Run, images_fingerprint, is_run
-from deployval.runs.timing import speed_metrics
+from deployval.runs.timing import Setup, speed_metrics
 from deployval.tasks.task import Scores, Task
 
 CONFIG_FILE = "config.yaml"
@@ -83,7 +83,8 @@ class RunWriter:
         is_scored = self.record.dataset.labeled and len(whole.evidence)
         scores = task.reduce(whole.evidence) if is_scored else Scores({})
         metrics = {**scores.metrics, **loss_metrics(whole.evidence), **speed_metrics(whole.timings)}
-        setups = [timing.setup for timing in whole.timings] or [self.record.setup]
+        setups: list[Setup | None] = [timing.setup for timing in whole.timings]
+        setups = setups or [self.record.setup]
         record = replace(
             self.record,
             status="complete",
