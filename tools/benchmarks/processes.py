@@ -52,6 +52,11 @@ class Cost:
         return self.seconds / other.seconds
 
 
+def median(costs):
+    """The middle one by time."""
+    return sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
+
+
 def timed(*command, statuses=(0,)):
     offline = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "PYTHONDONTWRITEBYTECODE": ""}
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:

@@ -2,7 +2,14 @@
 
 import shutil
 
-from tools.benchmarks.processes import OUR_PROGRAM, PEER_PROGRAMS, cli, engine_alone, program
+from tools.benchmarks.processes import (
+    OUR_PROGRAM,
+    PEER_PROGRAMS,
+    cli,
+    engine_alone,
+    median,
+    program,
+)
 
 
 def _peer(inputs, name, model, images):
@@ -15,22 +22,23 @@ def detect(inputs):
     for name in PEER_PROGRAMS:  # so that no timed run is the first to read its libraries
         _peer(inputs, name, stored, 4)
     cli("val", stored, "--data", inputs.yolo(4))
-    for model, images in ((real, 215), (stored, 1075), (real, 1075)):
-        ours = cli("val", model, "--data", inputs.yolo(images))
-        row = {
+    for model, images, rounds in ((real, 215, 3), (stored, 1075, 5), (real, 1075, 1)):
+        taken = [_detect_round(inputs, model, images, model == real) for _ in range(rounds)]
+        costs = {name: median([each[name] for each in taken]) for name in taken[0]}
+        ours = costs["deployval"]
+        yield {
             "Work": f"{images:,} images, {'yolo11n' if model == real else 'stored output'}",
-            "deployval": ours,
-            **dict.fromkeys(("From Python", *PEER_PROGRAMS, "Engine alone"), ""),
+            **{name: f"{cost} ({cost / ours:.2f}x ours)" for name, cost in costs.items()},
         }
-        if model == real:
-            engine = engine_alone(model, images)
-            row["Engine alone"] = f"{engine} (ours is {ours / engine:.2f}x)"
-        if (model, images) != (real, 1075):  # there the engine is the yardstick
-            row["From Python"] = program(OUR_PROGRAM, model, inputs.yolo(images))
-            for name in PEER_PROGRAMS:
-                peer = _peer(inputs, name, model, images)
-                row[name] = f"{peer} ({peer / ours:.2f}x ours)"
-        yield row
+
+
+def _detect_round(inputs, model, images, with_engine):
+    return {
+        "deployval": cli("val", model, "--data", inputs.yolo(images)),
+        "From Python": program(OUR_PROGRAM, model, inputs.yolo(images)),
+        **{name: _peer(inputs, name, model, images) for name in PEER_PROGRAMS},
+        **({"Engine alone": engine_alone(model, images)} if with_engine else {}),
+    }
 
 
 def _beside_engine(work, model, data, images, *options):
