@@ -26,12 +26,16 @@ _SAME_WITHIN = 0.05
 @dataclass(frozen=True)
 class Encoding:
     from_depth: Callable[[Array], Array]
-    to_depth: Callable[[Array], Array]
+    to_depth: Callable[[Array], Array]  # may overwrite what it is given
+
+
+def _positive(values: Array) -> Array:
+    return np.maximum(values, _TINY, out=values)
 
 
 ENCODINGS = {
-    "inverse_depth": Encoding(lambda depth: 1 / depth, lambda v: 1 / np.maximum(v, _TINY)),
-    "depth": Encoding(lambda depth: depth, lambda v: np.maximum(v, _TINY)),
+    "inverse_depth": Encoding(lambda depth: 1 / depth, lambda v: np.divide(1, _positive(v), out=v)),
+    "depth": Encoding(lambda depth: depth, _positive),
     "log_depth": Encoding(np.log, lambda v: np.exp(v.clip(-50, 50))),
 }
 

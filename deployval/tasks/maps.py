@@ -15,7 +15,7 @@ from deployval.core.maps import DenseMap, LabelMap
 from deployval.tasks.task import UNDEFINED, Agreement, ClassScore, KeyInfo, Scores, Task
 
 SKETCH_SIDE = 24  # a prediction is remembered at this many rows and columns of pixels
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 
 
 class MapTask(Task):
