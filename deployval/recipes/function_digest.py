@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
+from tokenize import TokenError
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -77,6 +78,6 @@ def _names(code: CodeType) -> list[str]:
 def _code(code: CodeType) -> str:
     try:
         return inspect.getsource(code)
-    except OSError:  # typed at a prompt
+    except (OSError, SyntaxError, TokenError):  # typed at a prompt, or not from a Python file
         constants = [_code(c) if isinstance(c, CodeType) else c for c in code.co_consts]
         return repr((code.co_code, code.co_names, constants))

@@ -60,6 +60,14 @@ def test_a_functions_label_changes_with_its_code_and_its_constants_and_with_noth
     assert function_label(scaled_by(255)) == function_label(scaled_by(255))
 
 
+def test_a_function_whose_file_is_not_python_still_has_a_label(tmp_path):
+    page = tmp_path / "notes.md"
+    page.write_text("lambda: (never closed\n")
+    functions = [eval(compile(f"lambda: {value}", str(page), "eval")) for value in (1, 2)]
+
+    assert function_label(functions[0]) != function_label(functions[1])
+
+
 def test_preprocess_may_fill_several_inputs_and_a_fixed_batch_is_padded_for_it():
     engine = Canned({"out": np.zeros((2, 1))}, {"x": (2, 3, 4, 4), "size": (2, 2)})
     recipe = recipe_from_functions(
