@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +37,14 @@ feed = {spec.name: numpy.random.default_rng(0).random(shape, "float32")}
 with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
     list(pool.map(lambda _: bool(session.run(None, feed)), range(extra["images"])))
 """
+# A process's peak memory starts from its parent's, so the parent has to be small.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+seconds = time.perf_counter() - start
+print([status, seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss])
+"""
 
 
 @dataclass(frozen=True)
@@ -59,18 +66,14 @@ def median(costs):
 
 def timed(*command, statuses=(0,)):
     offline = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "PYTHONDONTWRITEBYTECODE": ""}
+    launch = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), cwd=folder, stdout=log, stderr=log, env=os.environ | offline
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode not in statuses:
+        answer = subprocess.check_output(launch, cwd=folder, stderr=log, env=os.environ | offline)
+        status, seconds, kibibytes = json.loads(answer)
+        if status not in statuses:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+    return Cost(seconds, kibibytes * 1024 / 1e6)
 
 
 def cli(*arguments, statuses=(0,)):
