@@ -44,8 +44,11 @@ class Pixels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         tables, borders = _levels(self, padding)
         for channel, source in enumerate(self._planes(resized[placement.on_resized])):
             inside = planes[channel, rows, columns]
-            if source.dtype == np.uint8 and inside.strides[1] == 4 and min(inside.shape) > 1:
-                cv2.LUT(source, tables[channel], inside)  # the same floats, in one pass
+            # A table gives the same floats in one pass, which is slower than a lone division.
+            several_passes = self.mean[channel] != 0 or self.std[channel] != 1
+            in_rows = inside.strides[1] == 4 and min(inside.shape) > 1
+            if several_passes and in_rows and source.dtype == np.uint8:
+                cv2.LUT(source, tables[channel], inside)
             else:
                 self.scale(source, channel, inside)
         planes[:, : rows.start] = planes[:, rows.stop :] = borders

@@ -52,6 +52,21 @@ def test_the_short_side_gives_way_when_the_long_one_would_pass_its_limit(image, 
     assert ShortSide(size=(800, 800)).place(image).resized == resized
 
 
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize(
+    "pixels", [Pixels(), IMAGENET, Pixels(divisor=1, mean=(0, 9, 0), std=(1, 1, 57.4))]
+)
+def test_every_pixel_value_becomes_exactly_the_float32_of_the_formula(pixels, layout):
+    image = np.random.default_rng(0).permuted(np.indices((3, 256), np.uint8)[1], axis=1)
+    image = image.T.reshape(16, 16, 3).copy()
+    recipe = replace(RECIPE, resize=Stretch(size=(16, 16)), pixels=replace(pixels, layout=layout))
+    feed, _ = Feeder(recipe, [TensorSpec("images", "float32", (None,) * 4)])([image], 1)
+    scaled = image[..., ::-1].astype(np.float32) / np.float32(pixels.divisor)
+    expected = (scaled - np.float32(pixels.mean)) / np.float32(pixels.std)
+    fed = feed["images"][0]
+    np.testing.assert_array_equal(fed.transpose(1, 2, 0) if layout == "nchw" else fed, expected)
+
+
 def test_further_inputs_get_the_canvas_size_and_the_mask_for_every_slot():
     others = [
         TensorSpec("orig_target_sizes", "int64", (None, 2)),
