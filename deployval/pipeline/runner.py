@@ -10,6 +10,8 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from deployval.core.errors import DatasetError, OutputError
 from deployval.core.evidence import Evidence, Row
 from deployval.core.opencv import single_threaded
@@ -112,6 +114,7 @@ def run_batches(
             keep(_chunk(finished, setup, now - started))
         started = now
 
+    _reuse_freed_memory()
     results = in_any_order(partial(measure_batch, plan, predictor), batches, setup.workers)
     with single_threaded(), closing(results):
         try:
@@ -124,6 +127,14 @@ def run_batches(
                     flush()
         finally:
             flush()
+
+
+def _reuse_freed_memory() -> None:
+    """glibc keeps up to twice the largest block yet freed, and gives the rest back to the system.
+
+    Without a large one, each image's arrays are paged in anew. This block is never touched.
+    """
+    np.empty(16 * 1024**2, np.uint8)
 
 
 def _chunk(batches: Sequence[Measured], setup: Setup, wall_s: float) -> Chunk:
