@@ -12,6 +12,7 @@ import yaml
 
 from deployval.core.errors import OptionError, nearest_hint
 from deployval.core.options import ALIASES, Options
+from deployval.core.yaml_files import parse_yaml
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(Options)}
 _OBJECTS = {"recipe", "recognizer", "val_loader", "loss_fn"}
@@ -124,13 +125,14 @@ def _from_text(name: str, text: str) -> Any:
 
 
 def _mapping(name: str, text: str) -> dict[str, Any]:
-    # The base loader leaves a class called "no" as text.
-    entries = yaml.load(text if text.lstrip().startswith("{") else f"{{{text}}}", yaml.BaseLoader)
+    braced = text if text.lstrip().startswith("{") else f"{{{text}}}"
+    entries = yaml.load(braced, yaml.BaseLoader)  # which leaves a class called "no" as text
     if not isinstance(entries, dict) or "" in entries.values():
         raise OptionError(
             f'{name}={text!r} is not valid. Write pairs as "{{a: b, c: d}}", '
             "with a space after each colon."
         )
+    parse_yaml(braced, name, OptionError, scalars_as_text=True)  # refuses a repeated key
     return entries
 
 

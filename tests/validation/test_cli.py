@@ -155,6 +155,7 @@ def test_an_unknown_option_names_the_nearest():
         ({"classes": []}, "classes is empty"),
         ({"provider_options": "device_id=1"}, "Write pairs"),
         ({"class_map": "{car:vehicle}"}, "Write pairs"),
+        ({"class_map": "{car: vehicle, car: bus}"}, "'car' is given twice"),
         ({"seed": 2**32}, "seed"),
         ({"batch": 100_000}, "4096"),
     ],
