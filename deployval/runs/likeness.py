@@ -31,6 +31,9 @@ def differences(first: RunRecord, second: RunRecord, *, model: bool, images: boo
         found.append("the images differ, though their names and labels are equal")
     if model and ours.model != theirs.model:
         found.append(f"the models differ ({_unlike(_model(first), _model(second))})")
+    if model and _provider_options(first) != _provider_options(second):
+        unlike = _unlike(_provider_options(first), _provider_options(second))
+        found.append(f"the provider's options differ ({unlike})")
     if model and _loss(first) != _loss(second):
         found.append(f"the losses differ ({_unlike(_loss(first), _loss(second))})")
     return found
@@ -68,6 +71,16 @@ def _model(record: RunRecord) -> dict[str, Any]:
         "class mapping": model.class_table,
         **{f"recipe's {part}": value for part, value in (model.recipe or {}).items()},
         **{name: getattr(setup, name, None) for name in ran},
+    }
+
+
+def _provider_options(record: RunRecord) -> dict[str, str]:
+    """Any may change the arithmetic, except those that name a machine's own GPU or cache."""
+    given = record.options.get("provider_options") or {}
+    return {
+        name: str(value).lower()
+        for name, value in given.items()
+        if name != "device_id" and "cache" not in name.lower()
     }
 
 

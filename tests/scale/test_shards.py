@@ -57,6 +57,19 @@ def test_a_foreign_shard_is_refused_with_the_cause(shapes, thirds, tmp_path):
             merge(*thirds[:2], folder)
 
 
+def test_shards_need_the_same_provider_options_but_each_may_have_its_own_cache(shapes):
+    def options(flush_denormals, cache):
+        return {"session.set_denormal_as_zero": flush_denormals, "session.my_cache_path": cache}
+
+    first = shard(shapes, "1/2", "first", provider_options=options(0, "/here"))
+    alike = shard(shapes, "2/2", "alike", provider_options=options("0", "/there"))
+    unlike = shard(shapes, "2/2", "unlike", provider_options=options("1", "/here"))
+
+    assert merge(first, alike, save_dir="both", verbose=False)["speed/images_seen"] == 60
+    with pytest.raises(DeployvalError, match="set_denormal_as_zero: 0 and 1"):
+        merge(first, unlike)
+
+
 def test_timings_of_unlike_hosts_are_kept_apart(shapes, thirds, monkeypatch):
     other = msgspec.structs.replace(loading.this_host(), cpu="Another CPU")
     monkeypatch.setattr(loading, "this_host", lambda: other)
